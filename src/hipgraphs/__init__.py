@@ -1,0 +1,1 @@
+"""Build, check and launch GPU graphs on AMD and NVIDIA."""

@@ -1,0 +1,1 @@
+"""Runs graphs on the host, from the same kernel source as the GPUs."""
