@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import reprlib
 import struct
 from collections.abc import Iterable
 from typing import Any
@@ -9,11 +11,30 @@ from typing import Any
 import attrs
 import numpy as np
 
+from hipgraphs.errors import FormatError, GraphError
+
 POINTER_SIZE = 8
+MAX_ARGUMENT_BYTES = 32764  # CUDA's limit, the larger of the two vendors'
+_DTYPE_CODE = r"[<|][biufcVS][0-9]{1,5}"
 _STRUCT_CODES = {
     "b1": "?", "i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i",
     "u4": "I", "i8": "q", "u8": "Q", "f2": "e", "f4": "f", "f8": "d",
 }  # fmt: skip
+
+
+def natural_alignment(dtype: np.dtype[Any]) -> int:
+    """The alignment that C gives such a value. NumPy says 1 for most structured dtypes."""
+    if dtype.names:
+        return max(natural_alignment(dtype[name].base) for name in dtype.names)
+    if dtype.kind == "V":
+        return min(dtype.itemsize & -dtype.itemsize, POINTER_SIZE) or 1
+    return dtype.itemsize if dtype.kind == "c" else dtype.alignment
+
+
+def _is_plain_data(dtype: np.dtype[Any]) -> bool:
+    if dtype.names:
+        return all(_is_plain_data(dtype[name].base) for name in dtype.names)
+    return dtype.isnative and (dtype.kind in "VS" or dtype.str[1:] in (*_STRUCT_CODES, "c8", "c16"))
 
 
 @attrs.frozen
@@ -32,7 +53,14 @@ class Parameter:
 
     @alignment.default
     def _natural_alignment(self) -> int:
-        return POINTER_SIZE if self.pointer or self.dtype is None else self.dtype.alignment
+        return POINTER_SIZE if self.pointer or self.dtype is None else natural_alignment(self.dtype)
+
+    def __attrs_post_init__(self) -> None:
+        if self.dtype is not None and not (self.dtype.itemsize and _is_plain_data(self.dtype)):
+            raise GraphError(
+                f"Parameter {self.name!r} cannot have dtype {self.dtype}: "
+                "a kernel takes numbers, and structs of numbers, in the machine's byte order."
+            )
 
     @property
     def size(self) -> int:
@@ -58,12 +86,34 @@ class Signature:
             offsets.append(end + padding)
             layout += f"{padding}x{parameter.struct_code}" if padding else parameter.struct_code
             end += padding + parameter.size
+        if end > MAX_ARGUMENT_BYTES:
+            raise GraphError(
+                f"The kernel's parameters take {end} bytes, and the limit is {MAX_ARGUMENT_BYTES}. "
+                "Pass large values in a buffer."
+            )
         self.offsets = tuple(offsets)
         self.size = end
         self.pack = struct.Struct(layout).pack
         self.pointers = tuple((i, p.dtype, not p.const) for i, p in enumerate(self.parameters) if p.pointer)
         # struct rejects a bad number by itself, but takes anything as a bool and pads short bytes.
         self.numbers_only = "?" not in layout and "s" not in layout
+
+    def to_json(self) -> list[dict[str, Any]]:
+        """Lists, dicts, strings and numbers that `from_json` turns back into an equal signature."""
+        return [{**attrs.asdict(p), "dtype": _dtype_to_json(p.dtype)} for p in self.parameters]
+
+    @classmethod
+    def from_json(cls, data: object) -> Signature:
+        """Reads what `to_json` wrote, and raises `FormatError` for anything else."""
+        try:
+            if not isinstance(data, list):
+                raise TypeError("it is not a list")
+            return cls(_parameter_from_json(**item) for item in data)
+        except (TypeError, ValueError, KeyError, OverflowError, RecursionError) as error:
+            raise FormatError(f"{reprlib.repr(data)} is not a kernel signature: {error}") from None
+
+    def __reduce__(self) -> tuple[type[Signature], tuple[Any, ...]]:
+        return Signature, (self.parameters,)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Signature) and self.parameters == other.parameters
@@ -73,3 +123,36 @@ class Signature:
 
     def __repr__(self) -> str:
         return f"Signature({self.parameters!r})"
+
+
+def _dtype_to_json(dtype: np.dtype[Any] | None) -> Any:
+    if dtype is None:
+        return None
+    if dtype.subdtype:
+        return {"base": _dtype_to_json(dtype.base), "shape": list(dtype.shape)}
+    if dtype.fields and dtype.names:
+        fields = [[name, _dtype_to_json(dtype[name]), dtype.fields[name][1]] for name in dtype.names]
+        return {"fields": fields, "size": dtype.itemsize}
+    return dtype.str
+
+
+def _dtype_from_json(data: Any) -> np.dtype[Any]:
+    if isinstance(data, str) and re.fullmatch(_DTYPE_CODE, data):
+        return np.dtype(data)
+    if not isinstance(data, dict):
+        raise TypeError(f"{reprlib.repr(data)} is not a dtype")
+    if "base" in data:
+        return np.dtype((_dtype_from_json(data["base"]), tuple(data["shape"])))
+    names, formats, offsets = zip(*data["fields"], strict=True)
+    dtypes = [_dtype_from_json(item) for item in formats]
+    return np.dtype({"names": names, "formats": dtypes, "offsets": offsets, "itemsize": data["size"]})
+
+
+def _parameter_from_json(name: Any, dtype: Any, pointer: Any, const: Any, alignment: Any) -> Parameter:
+    if [type(value) for value in (name, pointer, const, alignment)] != [str, bool, bool, int]:
+        raise TypeError("a parameter's name, pointer, const or alignment has the wrong type")
+    if alignment not in (1, 2, 4, 8, 16, 32, 64, 128) or (pointer and alignment != POINTER_SIZE):
+        raise ValueError(f"parameter {name!r} has an impossible alignment")
+    if dtype is None and not pointer:
+        raise ValueError(f"parameter {name!r} is a value with no dtype")
+    return Parameter(name, None if dtype is None else _dtype_from_json(dtype), pointer, const, alignment)
