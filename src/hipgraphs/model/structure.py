@@ -1,0 +1,320 @@
+"""The nodes and edges of a graph, and every way to edit them. `Graph` adds a method for each kind of node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.model.allocation import check_ordinal
+from hipgraphs.model.inference import Inference
+from hipgraphs.model.limits import MAX_EDGES, MAX_NODES
+from hipgraphs.model.op import Op
+from hipgraphs.model.params import Param
+from hipgraphs.model.snapshot import EDGE_KINDS, Node, Snapshot, describe, only_match
+from hipgraphs.model.wiring import Wiring
+
+After = Node | Iterable[Node] | None
+
+
+class Structure:
+    def __init__(self, *, device: int = 0) -> None:
+        self.device = check_ordinal(device)
+        self._nodes: list[Node] = []
+        self._sources: list[int] = []
+        self._targets: list[int] = []
+        self._edge_kinds: dict[tuple[int, int], str] = {}
+        self._imported_exits: tuple[Node, ...] = ()
+        self._unknowns: tuple[str, ...] = ()
+        self._names: dict[str, list[Node]] = {}
+        self._room = MAX_NODES
+        self._closed = False
+        self._forget_derived()
+
+    def _forget_derived(self) -> None:
+        self._snapshot: Snapshot | None = None
+        self._inference: Inference | None = None
+        self._inferred_edges = 0
+        self._wiring: Wiring | None = None
+        self._params: dict[str, Param] | None = None
+
+    @classmethod
+    def from_snapshot(cls, snapshot: Snapshot) -> Self:
+        """A graph with new nodes that do the same, in the same order."""
+        graph = cls(device=snapshot.device)
+        graph._nodes = [Node(op, snapshot.nodes[index].name, index) for index, op in enumerate(snapshot.ops)]
+        graph._sources, graph._targets = list(snapshot.sources), list(snapshot.targets)
+        graph._edge_kinds = dict(snapshot.edge_kinds)
+        graph._imported_exits = tuple(graph._nodes[index] for index in snapshot.exit_order or ())
+        graph._unknowns = snapshot.unknowns
+        graph._room -= snapshot.total_nodes - len(snapshot.ops)
+        graph._index_names()
+        return graph
+
+    def snapshot(self) -> Snapshot:
+        if self._snapshot is None or self._snapshot.device != self.device:
+            self._check_open()
+            self._snapshot = Snapshot(
+                tuple([node.op for node in self._nodes]),
+                tuple(self._nodes),
+                tuple(self._sources),
+                tuple(self._targets),
+                dict(self._edge_kinds),
+                self.device,
+                self._exit_order(),
+                self._unknowns,
+            )
+        return self._snapshot
+
+    def _exit_order(self) -> tuple[int, ...] | None:
+        if not self._imported_exits:
+            return None
+        exits = set(range(len(self._nodes))).difference(self._sources)
+        imported = [node.index for node in self._imported_exits if self._owns(node) and node.index in exits]
+        order = imported + sorted(exits.difference(imported))
+        return None if order == sorted(order) else tuple(order)
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return list(self._nodes)
+
+    @property
+    def edges(self) -> Sequence[tuple[Node, Node]]:
+        nodes = self._nodes
+        return [(nodes[source], nodes[target]) for source, target in zip(self._sources, self._targets, strict=True)]
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, key: str | int) -> Node:
+        """The node with this name, or at this place in creation order."""
+        return self._nodes[key] if isinstance(key, int) else only_match(self._names.get(key, []), key)  # type: ignore[no-any-return]
+
+    def copy(self) -> Self:
+        return self.from_snapshot(self.snapshot())
+
+    def add(self, op: Op, after: After = None, name: str | None = None) -> Node:
+        """Add a node that does `op`. Nothing changes if this raises."""
+        nodes = self._nodes
+        index = len(nodes)
+        try:
+            if index >= self._room or op.bodies:
+                self._check_room(op, index)
+            if name is not None and not isinstance(name, str):
+                raise ArgumentError(f"a name is a string, not {type(name).__name__}")
+            if after is None:
+                dependencies = None
+            elif type(after) is list and len(after) == 1 and self._owns(after[0]):
+                dependencies = [after[0].index]
+            else:
+                dependencies = self._stated_dependencies(after)
+            if op.params:
+                self._declare(op.params)
+        except GraphError as error:
+            raise self._blamed(error, op, name) from None
+        if dependencies is None:
+            dependencies = self._inferred_dependencies(op)
+        if op.bodies:
+            self._room -= _inner_nodes(op)
+        node = Node(op, name, index)
+        nodes.append(node)
+        self._sources += dependencies
+        self._targets += [index] * len(dependencies)
+        self._snapshot = None
+        if name is not None:
+            self._names.setdefault(name, []).append(node)
+        return node
+
+    def _blamed(self, error: GraphError, op: Op | str, name: Any, index: int | None = None) -> GraphError:
+        return type(error)(f"{describe(op, name, (len(self._nodes) if index is None else index,))}: {error}")
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise GraphError("the graph is closed")
+
+    def _check_room(self, op: Op, used: int) -> None:
+        self._check_open()
+        if used + _inner_nodes(op) >= self._room:
+            raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes, those of its child graphs included")
+
+    def _check_edge_room(self, more: int) -> None:
+        if len(self._sources) + more > MAX_EDGES:
+            raise GraphError(f"a graph is limited to {MAX_EDGES:,} edges; join wide layers through an empty node")
+
+    def _owns(self, node: Any) -> bool:
+        try:
+            return self._nodes[node.index] is node
+        except (AttributeError, IndexError, TypeError):
+            return False
+
+    def _index_of(self, node: Any) -> int:
+        if isinstance(node, str):
+            return self[node].index
+        if not isinstance(node, Node):
+            raise ArgumentError(f"expected a node or its name, not {type(node).__name__}")
+        if not self._owns(node):
+            raise GraphError(f"{node} belongs to another graph, or was removed")
+        return node.index
+
+    def _stated_dependencies(self, after: Any) -> list[int]:
+        several = isinstance(after, Iterable) and not isinstance(after, str)
+        dependencies = [self._index_of(node) for node in (after if several else [after])]
+        if len(set(dependencies)) < len(dependencies):
+            raise GraphError("after= names a node twice")
+        self._check_edge_room(len(dependencies))
+        return dependencies
+
+    def _inferred_dependencies(self, op: Op) -> list[int]:
+        inference = self._inference = self._inference or Inference()
+        known = self._inferred_edges
+        if len(inference.ancestry) < len(self._nodes) or known < len(self._sources):
+            for node in self._nodes[len(inference.ancestry) :]:
+                inference.note(node.op.accesses())
+            inference.ancestry.link(self._sources[known:], self._targets[known:])
+        dependencies = inference.infer(op.accesses())
+        self._inferred_edges = len(self._sources) + len(dependencies)
+        if self._inferred_edges > MAX_EDGES:
+            self._forget_derived()
+            self._check_edge_room(len(dependencies))
+        return dependencies
+
+    def _declare(self, params: Iterable[Param], replacing: Node | None = None) -> None:
+        if self._params is None or replacing is not None:
+            self._params = {p.name: p for node in self._nodes if node is not replacing for p in node.op.params}
+        added: dict[str, Param] = {}
+        for param in params:
+            known = self._params.get(param.name) or added.setdefault(param.name, param)
+            if known is not param and not known.agrees_with(param):
+                raise GraphError(f"{param!r} disagrees with {known!r}; one name has one value and one range")
+        self._params |= added
+
+    def add_edge(self, source: Node | str, target: Node | str, *, kind: str = "default") -> None:
+        """Make `target` wait for `source`. A "programmatic" edge joins two kernels, on CUDA only."""
+        edge = a, b = self._index_of(source), self._index_of(target)
+        first, second = self._nodes[a], self._nodes[b]
+        if kind not in EDGE_KINDS:
+            raise GraphError(f"unknown kind {kind!r} for the edge from {first} to {second}; the kinds are {', '.join(EDGE_KINDS)}")
+        if kind != "default" and not first.kind == second.kind == "kernel":
+            raise GraphError(f"a {kind} edge joins two kernels, not {first} to {second}")
+        wiring = self._wiring = self._wiring or Wiring()
+        wiring.catch_up(self._sources, self._targets)
+        if wiring.has(a, b):
+            raise GraphError(f"there is already an edge from {first} to {second}")
+        if wiring.reaches(b, a):
+            raise GraphError(f"an edge from {first} to {second} would make a cycle")
+        self._check_edge_room(1)
+        self._sources.append(a)
+        self._targets.append(b)
+        if kind != "default":
+            self._edge_kinds[edge] = kind
+        self._snapshot = None
+
+    def edge_kind(self, source: Node | str, target: Node | str) -> str:
+        return self._edge_kinds.get((self._index_of(source), self._index_of(target)), "default")
+
+    def remove_edge(self, source: Node | str, target: Node | str) -> None:
+        edge = self._index_of(source), self._index_of(target)
+        try:
+            at = list(zip(self._sources, self._targets, strict=True)).index(edge)
+        except ValueError:
+            raise GraphError(f"there is no edge from {self[edge[0]]} to {self[edge[1]]}") from None
+        del self._sources[at], self._targets[at]
+        self._edge_kinds.pop(edge, None)
+        self._forget_derived()
+
+    def remove(self, *nodes: Node | str) -> None:
+        """Remove nodes and their edges. As in the drivers, no edge is added in their place."""
+        gone = {self._index_of(node) for node in nodes}
+        self._room += sum(_inner_nodes(self._nodes[index].op) for index in gone)
+        self._nodes = [node for node in self._nodes if node.index not in gone]
+        moved = {node.index: index for index, node in enumerate(self._nodes)}
+        edges = [(a, b) for a, b in zip(self._sources, self._targets, strict=True) if a in moved and b in moved]
+        self._sources, self._targets = [moved[a] for a, _ in edges], [moved[b] for _, b in edges]
+        self._edge_kinds = {
+            (moved[a], moved[b]): kind for (a, b), kind in self._edge_kinds.items() if a in moved and b in moved
+        }
+        for index, node in enumerate(self._nodes):
+            node.index = index
+        self._index_names()
+        self._forget_derived()
+
+    def _index_names(self) -> None:
+        self._names = {}
+        for node in self._nodes:
+            if node.name is not None:
+                self._names.setdefault(node.name, []).append(node)
+
+    def change(self, node: Node | str, /, **changes: Any) -> None:
+        """Give a node other values for the arguments that it was added with. Its edges stay."""
+        target = self._nodes[self._index_of(node)]
+        try:
+            op = target.op.changed(**changes)
+            self._check_room(op, len(self._nodes) - 1 - _inner_nodes(target.op))
+            if op.params != target.op.params:
+                self._declare(op.params, replacing=target)
+        except GraphError as error:
+            self._params = None
+            raise self._blamed(error, target.op, target.name, target.index) from None
+        self._room += _inner_nodes(target.op) - _inner_nodes(op)
+        target.op = op
+        self._snapshot = self._inference = None
+        self._inferred_edges = 0
+
+    def close(self) -> None:
+        """Let go of every buffer, kernel and callback. Executables made from the graph are not affected."""
+        self.remove(*self._nodes)
+        self._closed, self._room = True, 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self._nodes)} nodes and {len(self._sources)} edges on device {self.device}>"
+
+
+def _inner_nodes(op: Op) -> int:
+    return sum(body.total_nodes for body in op.bodies)
+
+
+def assemble(
+    ops: Sequence[Op],
+    names: Sequence[str | None],
+    edges: Iterable[tuple[int, int]],
+    edge_kinds: Mapping[tuple[int, int], str] | None = None,
+    device: int = 0,
+    exit_order: Sequence[int] | None = None,
+    unknowns: Iterable[str] = (),
+) -> Snapshot:
+    """A whole graph at once, checked in linear time: for readers, importers and passes."""
+    pairs = list(edges)
+    snapshot = Snapshot(
+        tuple(ops),
+        tuple(Node(op, name, index) for index, (op, name) in enumerate(zip(ops, names, strict=True))),
+        tuple(a for a, _ in pairs),
+        tuple(b for _, b in pairs),
+        {edge: kind for edge, kind in (edge_kinds or {}).items() if kind != "default"},
+        check_ordinal(device),
+        None if exit_order is None or list(exit_order) == sorted(exit_order) else tuple(exit_order),
+        tuple(unknowns),
+    )
+    if snapshot.total_nodes > MAX_NODES or len(pairs) > MAX_EDGES:
+        raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes and {MAX_EDGES:,} edges")
+    for a, b in pairs:
+        if not (0 <= a < len(ops) and 0 <= b < len(ops)):
+            raise GraphError(f"the edge from #{a} to #{b} names a node that is not there")
+    if len(set(pairs)) < len(pairs):
+        raise GraphError("an edge is listed twice")
+    if len(snapshot.order) < len(ops):
+        stuck = min(set(range(len(ops))).difference(snapshot.order))
+        raise GraphError(f"the edges make a cycle, at or before {snapshot.describe((stuck,))}")
+    for kind in set(snapshot.edge_kinds.values()).difference(EDGE_KINDS):
+        raise GraphError(f"unknown edge kind {kind!r}")
+    if exit_order is not None and sorted(exit_order) != sorted(set(range(len(ops))).difference(snapshot.sources)):
+        raise GraphError("the exit order does not list the graph's exits")
+    return snapshot
