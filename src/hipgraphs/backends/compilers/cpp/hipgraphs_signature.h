@@ -1,0 +1,70 @@
+// Traits with which the compiler confirms a kernel's signature. Kinds are NumPy's, and 'V' is any struct.
+// Generated lines come after the user's macros, so every name that they use has a prefix.
+#pragma once
+
+namespace hipgraphs {
+
+template <class... Parameters> struct List { static constexpr int count = sizeof...(Parameters); };
+
+template <int position, class Parameters> struct At { typedef char type; };
+template <class First, class... Rest> struct At<0, List<First, Rest...>> { typedef First type; };
+template <int position, class First, class... Rest>
+struct At<position, List<First, Rest...>> : At<position - 1, List<Rest...>> {};
+
+template <class Type> struct Number {
+  static constexpr char kind = __is_enum(Type) ? 'e' : 'V';
+  static constexpr int size = 0;
+};
+#define HIPGRAPHS_NUMBER(Type, letter)        \
+  template <> struct Number<Type> {           \
+    static constexpr char kind = letter;      \
+    static constexpr int size = sizeof(Type); \
+  };
+#define HIPGRAPHS_INTEGER(Type) HIPGRAPHS_NUMBER(signed Type, 'i') HIPGRAPHS_NUMBER(unsigned Type, 'u')
+HIPGRAPHS_INTEGER(char) HIPGRAPHS_INTEGER(short) HIPGRAPHS_INTEGER(int)
+HIPGRAPHS_INTEGER(long) HIPGRAPHS_INTEGER(long long)
+HIPGRAPHS_NUMBER(char, 'e') HIPGRAPHS_NUMBER(bool, 'b') HIPGRAPHS_NUMBER(float, 'f') HIPGRAPHS_NUMBER(double, 'f')
+
+template <class Type, bool constant = false> struct Pointee : Number<Type> {
+  static constexpr bool is_const = constant;
+};
+template <class Type> struct Pointer : Pointee<void> { static constexpr bool is_pointer = false; };
+template <class Type> struct Pointer<Type*> : Pointee<Type> { static constexpr bool is_pointer = true; };
+template <class Type> struct Pointer<const Type*> : Pointer<Type*> { static constexpr bool is_const = true; };
+template <class Type> struct Pointer<volatile Type*> : Pointer<Type*> {};
+template <class Type> struct Pointer<const volatile Type*> : Pointer<const Type*> {};
+
+// A row of an array counts as its elements.
+template <class Type> struct Flat { typedef Type type; };
+template <class Type, size_t length> struct Flat<Type (*)[length]> : Flat<Type*> {};
+template <class Type> using Target = Pointer<typename Flat<Type>::type>;
+
+// An enum or a plain char ('e') is an integer of either sign. What a struct holds cannot be seen.
+constexpr bool kinds_agree(char actual, char stated) {
+  return actual == stated || actual == 'V' || (actual == 'e' && (stated == 'i' || stated == 'u'));
+}
+
+}  // namespace hipgraphs
+
+template <class Function> struct hipgraphs_signature;
+template <class... Parameters> struct hipgraphs_signature<void (*)(Parameters...)> {
+  typedef hipgraphs::List<Parameters...> hipgraphs_parameters;
+};
+template <class... Parameters>
+struct hipgraphs_signature<void (*)(Parameters...) noexcept> : hipgraphs_signature<void (*)(Parameters...)> {};
+
+template <int position, class Parameters> using hipgraphs_at = typename hipgraphs::At<position, Parameters>::type;
+template <class Parameters> constexpr int hipgraphs_count = Parameters::count;
+
+template <class Type, bool stated> constexpr bool hipgraphs_is_pointer = hipgraphs::Target<Type>::is_pointer == stated;
+template <class Type, bool stated> constexpr bool hipgraphs_is_const = hipgraphs::Target<Type>::is_const == stated;
+
+template <class Type, char kind, int size>
+constexpr bool hipgraphs_is_value = sizeof(Type) == size && hipgraphs::kinds_agree(hipgraphs::Number<Type>::kind, kind);
+
+template <class Type, char kind, int size>
+constexpr bool hipgraphs_points_to = hipgraphs::kinds_agree(hipgraphs::Target<Type>::kind, kind) &&
+                                     (hipgraphs::Target<Type>::size == size || hipgraphs::Target<Type>::size == 0);
+
+template <class Type, int previous_end, int offset>
+constexpr bool hipgraphs_lies_at = (previous_end + alignof(Type) - 1) / alignof(Type) * alignof(Type) == offset;

@@ -1,0 +1,86 @@
+"""Compiles kernels for NVIDIA GPUs. It needs NVRTC, and no GPU or driver."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+import attrs
+
+from hipgraphs.backends.compilers import diagnostics
+from hipgraphs.backends.compilers.toolchain import Compiled, compile_source, ready_made
+from hipgraphs.backends.compilers.rtc import RuntimeCompiler
+from hipgraphs.backends.compilers.unit import FAST_MATH, Unit, headers
+from hipgraphs.errors import DeviceError
+from hipgraphs.model.kernel import Kernel
+
+
+@functools.cache
+def _nvrtc() -> RuntimeCompiler:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise DeviceError(
+            "NVRTC, the compiler for CUDA kernels, is missing. Install hipgraphs with its `cuda` extra, or "
+            "`pip install cuda-bindings nvidia-cuda-nvrtc`."
+        ) from error
+    return RuntimeCompiler(nvrtc, "nvrtc")
+
+
+@functools.cache
+def _toolkit_headers() -> str | None:
+    """The folder of cuda_fp16.h and the like, which NVRTC's own package does not have."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    folder: str | None = find_nvidia_header_directory("cudart")
+    return folder
+
+
+def version() -> str:
+    """NVRTC's version, such as "13.0". Raises `DeviceError` if it is missing."""
+    _, major, minor = _nvrtc().binding.nvrtcVersion()
+    return f"{major}.{minor}"
+
+
+@attrs.frozen
+class _Nvrtc:
+    arch: str
+    version: str
+    toolkit_headers: str | None
+
+    def build(self, unit: Unit) -> tuple[bytes, list[str]]:
+        # NVRTC always optimises, and refuses -O.
+        flags = ["--use_fast_math" if f in FAST_MATH else f for f in unit.flags if not re.match(r"-O\d", f)]
+        flags += [f"--gpu-architecture={self.arch}", "--device-as-default-execution-space"]
+        provided = headers()
+        if self.toolkit_headers:
+            flags += [f"-I{self.toolkit_headers}", "-DHIPGRAPHS_CUDA_HEADERS"]
+            del provided["cuda_fp16.h"], provided["cuda_bf16.h"]
+        return _nvrtc().build(unit, provided, flags, "CUBIN" if self.arch.startswith("sm_") else "PTX")
+
+    def explain(self, log: str, unit: Unit) -> str:
+        return diagnostics.explain(log, unit, f"{self.arch} (NVRTC {self.version})")
+
+
+def _target(arch: str) -> str:
+    match = re.fullmatch(r"(?:sm|compute)_([0-9]{2,4})[af]?", arch)
+    if not match:
+        raise DeviceError(f'{arch!r} is not an NVIDIA architecture, such as "sm_90".')
+    supported = _nvrtc().call("GetSupportedArchs")
+    if int(match[1]) in supported:
+        return arch
+    if older := [number for number in supported if number < int(match[1])]:
+        return f"compute_{max(older)}"  # the driver finishes PTX for a GPU that is newer than NVRTC
+    raise DeviceError(
+        f"NVRTC {version()} compiles for sm_{min(supported)} and newer, not {arch}. Compile the kernel with "
+        "an older toolkit, and load it with Kernel.from_binary."
+    )
+
+
+def compile_for_cuda(kernel: Kernel, arch: str) -> Compiled:
+    """A cubin for `arch`, such as "sm_90", or PTX for one such as "compute_90"."""
+    if kernel.binary is not None:
+        return ready_made(kernel, "cuda")
+    return compile_source(kernel, _Nvrtc(_target(arch), version(), _toolkit_headers()))
