@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Collection
 
+_QUICK_LOOK = 16
 _SEARCH_BUDGET = 48
 _MAX_LANDMARKS = 1024
 
@@ -16,65 +17,71 @@ class Ancestry:
     searches stop. That keeps long skip connections from making the whole quadratic.
     """
 
-    __slots__ = ("_landmarks", "_ordered", "_parents", "exits")
+    __slots__ = ("_landmarks", "_last_out_of_order", "_size_at_landmark", "exits", "parents")
 
     def __init__(self) -> None:
-        self._parents: list[tuple[int, ...]] = []
+        self.parents: list[tuple[int, ...]] = []
         self._landmarks: dict[int, bytes] = {}
-        self._ordered = True
+        self._size_at_landmark = 0
+        self._last_out_of_order = -1  # a later node is an ancestor only of nodes later still
         self.exits: dict[int, None] = {}
 
-    def __len__(self) -> int:
-        return len(self._parents)
-
-    def append(self, parents: tuple[int, ...]) -> None:
+    def append(self, parents: tuple[int, ...]) -> int:
         """Add a node. `parents` may include ancestors that no edge joins it to: they shorten searches."""
-        exits = self.exits
+        exits, node = self.exits, len(self.parents)
         for parent in parents:
             if parent in exits:
                 del exits[parent]
-        exits[len(self._parents)] = None
-        self._parents.append(parents)
+        exits[node] = None
+        self.parents.append(parents)
+        return node
 
     def link(self, sources: list[int], targets: list[int]) -> None:
         """Add edges between nodes that are already here."""
         added: dict[int, list[int]] = {}
         for source, target in zip(sources, targets, strict=True):
             added.setdefault(target, []).append(source)
-            self._ordered &= source < target
+            if source > target:
+                self._last_out_of_order = max(self._last_out_of_order, source)
             self.exits.pop(source, None)
         for target, parents in added.items():
-            self._parents[target] += tuple(parents)
-        if added and self._landmarks and not (self._ordered and min(added) > max(self._landmarks)):
+            self.parents[target] += tuple(parents)
+        if added and min(added) < self._size_at_landmark:
             self._landmarks.clear()
 
-    def latest(self, nodes: Collection[int]) -> list[int]:
-        """Those of `nodes` that are no ancestor of another, in creation order."""
-        kept = sorted(nodes)
-        if len(kept) == 2 and kept[0] in self._parents[kept[1]]:
+    def leads_to(self, node: int, targets: Collection[int]) -> bool:
+        """Whether `node` is one of `targets`, or an ancestor of one."""
+        return node in targets or (node not in self.exits and bool(self.ancestors_among({node}, targets)))
+
+    def latest(self, kept: list[int]) -> list[int]:
+        """Those of some nodes, given in creation order, that are no ancestor of another."""
+        if len(kept) == 2 and kept[0] in self.parents[kept[1]][:_QUICK_LOOK]:
             return kept[1:]
-        doubtful = {node for node in (kept[:-1] if self._ordered else kept) if node not in self.exits}
+        candidates = kept[:-1] if kept[-1] > self._last_out_of_order else kept
+        doubtful = {node for node in candidates if node not in self.exits}
         found = self.ancestors_among(doubtful, kept) if doubtful else ()
         return [node for node in kept if node not in found] if found else kept
 
     def ancestors_among(self, wanted: set[int], starts: Collection[int]) -> set[int]:
         """Those of `wanted` that are an ancestor of one of `starts`."""
-        missing, lowest = set(wanted), min(wanted) if self._ordered else -1
+        missing, lowest = set(wanted), min(wanted)
+        if lowest <= self._last_out_of_order:
+            lowest = -1
         queue, seen, steps = sorted(starts, reverse=True), set(starts), 0
         for node in queue:
             landmark = self._landmarks.get(node)
             if landmark is not None:
                 missing = {other for other in missing if not _has_bit(landmark, other)}
             elif node > lowest:
-                steps += len(self._parents[node])
-                for parent in self._parents[node]:
+                steps += len(self.parents[node])
+                for parent in self.parents[node]:
                     missing.discard(parent)
                     if parent not in seen:
                         seen.add(parent)
                         queue.append(parent)
             if not missing:
                 break
-        if steps > _SEARCH_BUDGET + 4 * len(starts):
+        if queue and steps > _SEARCH_BUDGET + 4 * len(starts):
             self._leave_landmark(queue[0])
         return wanted - missing
 
@@ -82,7 +89,7 @@ class Ancestry:
         if start in self._landmarks:
             return
         # Newest first, so that a landmark is met before the ancestors that it would spare visiting.
-        bits, pending = bytearray(len(self._parents) // 8 + 1), [-start]
+        bits, pending = bytearray(len(self.parents) // 8 + 1), [-start]
         inherited = b""
         while pending:
             node = -heapq.heappop(pending)
@@ -91,13 +98,14 @@ class Ancestry:
             if node in self._landmarks:
                 inherited = _union(inherited, self._landmarks[node])
                 continue
-            for parent in self._parents[node]:
+            for parent in self.parents[node]:
                 if not _has_bit(bits, parent):
                     bits[parent >> 3] |= 1 << (parent & 7)
                     heapq.heappush(pending, -parent)
         if len(self._landmarks) >= _MAX_LANDMARKS:
             del self._landmarks[next(iter(self._landmarks))]
         self._landmarks[start] = _union(inherited, bits)
+        self._size_at_landmark = len(self.parents)
 
 
 def _union(left: bytes, right: bytes | bytearray) -> bytes:

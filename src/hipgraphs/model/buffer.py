@@ -10,7 +10,15 @@ import numpy as np
 
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.model.allocation import Allocation, Space
-from hipgraphs.model.strides import Axes, Shape, as_shape, indexed, merged_axes, packed_strides, reshaped_strides
+from hipgraphs.model.strides import (
+    Axes,
+    Shape,
+    as_shape,
+    indexed,
+    merged_axes,
+    packed_strides,
+    reshaped_strides,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -26,7 +34,12 @@ class Buffer:
     )  # fmt: skip
 
     def __init__(
-        self, allocation: Allocation, offset: int, shape: Shape, dtype: np.dtype[Any], strides: Shape | None = None
+        self,
+        allocation: Allocation,
+        offset: int,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        strides: Shape | None = None,
     ) -> None:
         self.allocation = allocation
         self.address = self.start = allocation.address + offset
@@ -180,7 +193,9 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     except (TypeError, ValueError):
         raise ArgumentError(f"{dtype!r} is not a NumPy dtype") from None
     if result.hasobject or not result.isnative or not result.itemsize:
-        raise ArgumentError(f"a GPU cannot hold the dtype {result!r}: it must be plain data in native byte order")
+        raise ArgumentError(
+            f"a GPU cannot hold the dtype {result!r}: it must be plain data in native byte order"
+        )
     return result
 
 

@@ -4,65 +4,73 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 
+from hipgraphs.model.bundles import Nodes
+
+_PAST_ALL_ADDRESSES = 1 << 128
+_MAX_PAGE = 1024
+
 
 class Segment:
     """A range of bytes with one history."""
 
     __slots__ = ("end", "readers", "writers")
 
-    def __init__(self, end: int, writers: list[int], readers: list[int]) -> None:
+    def __init__(self, end: int, writers: Nodes, readers: Nodes) -> None:
         self.end = end
         self.writers = writers
         self.readers = readers
 
 
 class Footprints:
-    """Disjoint segments, cut at the edges of the ranges that are asked for."""
+    """Segments that tile the address space, cut at the edges of the ranges that are asked for.
 
-    __slots__ = ("_starts", "by_start")
+    Their sorted starts are kept in pages, so that a cut costs the same wherever it falls.
+    """
+
+    __slots__ = ("_first_starts", "_pages", "by_start")
 
     def __init__(self) -> None:
-        self._starts: list[int] = []
-        self.by_start: dict[int, Segment] = {}
+        self._pages = [[0]]
+        self._first_starts = [0]
+        self.by_start = {0: Segment(_PAST_ALL_ADDRESSES, (), ())}
 
-    def count(self, start: int, end: int) -> int:
-        return bisect_left(self._starts, end) - bisect_left(self._starts, start)
+    def covering(self, start: int, end: int, most: int | None = None) -> list[Segment]:
+        """The segments that make up exactly this range, or none if they are more than `most`."""
+        by_start, found = self.by_start, list[Segment]()
+        if start not in by_start:
+            self._cut(start)
+        if end not in by_start:
+            self._cut(end)
+        while start < end:
+            if len(found) == most:
+                return []
+            segment = by_start[start]
+            found.append(segment)
+            start = segment.end
+        return found
 
-    def covering(self, start: int, end: int) -> list[Segment]:
-        """Segments that make up exactly this range."""
-        segment = self.by_start.get(start)
-        if segment is not None and segment.end == end:
-            return [segment]
-        self._cut(start)
-        self._cut(end)
-        first, last = bisect_left(self._starts, start), bisect_left(self._starts, end)
-        starts, position = [], start
-        for known in [*self._starts[first:last], end]:
-            if position < known:
-                self.by_start[position] = Segment(known, [], [])
-                starts.append(position)
-            if known < end:
-                starts.append(known)
-                position = self.by_start[known].end
-        if len(starts) > last - first:
-            self._starts[first:last] = starts
-        return [self.by_start[known] for known in starts]
-
-    def overwrite(self, start: int, end: int, writer: int) -> None:
-        """Forget the history of a range: `writer` comes after all of it."""
-        self._cut(start)
-        self._cut(end)
-        first, last = bisect_left(self._starts, start), bisect_left(self._starts, end)
-        for known in self._starts[first:last]:
-            del self.by_start[known]
-        self._starts[first:last] = [start]
-        self.by_start[start] = Segment(end, [writer], [])
+    def merge(self, segments: list[Segment]) -> Segment:
+        """Makes neighbours one segment, with the history of the first."""
+        for segment in segments[:-1]:
+            del self.by_start[segment.end]
+            number = bisect_right(self._first_starts, segment.end) - 1
+            page = self._pages[number]
+            del page[bisect_left(page, segment.end)]
+            if page:
+                self._first_starts[number] = page[0]
+            else:
+                del self._pages[number], self._first_starts[number]
+        segments[0].end = segments[-1].end
+        return segments[0]
 
     def _cut(self, address: int) -> None:
-        at = bisect_right(self._starts, address)
-        if at and self._starts[at - 1] < address:
-            segment = self.by_start[self._starts[at - 1]]
-            if address < segment.end:
-                self.by_start[address] = Segment(segment.end, segment.writers[:], segment.readers[:])
-                self._starts.insert(at, address)
-                segment.end = address
+        number = bisect_right(self._first_starts, address) - 1
+        page = self._pages[number]
+        at = bisect_right(page, address)
+        segment = self.by_start[page[at - 1]]
+        self.by_start[address] = Segment(segment.end, segment.writers, segment.readers)
+        segment.end = address
+        page.insert(at, address)
+        if len(page) > _MAX_PAGE:
+            self._pages[number : number + 1] = page[: _MAX_PAGE // 2], page[_MAX_PAGE // 2 :]
+            self._first_starts.insert(number + 1, page[_MAX_PAGE // 2])

@@ -2,127 +2,173 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import attrs
 
 from hipgraphs.model.ancestry import Ancestry
+from hipgraphs.model.bundles import Bundles, Nodes
 from hipgraphs.model.footprints import Footprints
 from hipgraphs.model.op import Access
 
-_WIDE_READ_SEGMENTS = 32
-_MAX_WIDE_READS = 16
+_MAX_NARROW_SEGMENTS = 16
+_MAX_WIDE_RANGES = 16
+_MAX_SHORTCUTS = 16
 
 
-class _WideRead(NamedTuple):
+@attrs.define(eq=False)
+class _WideRange:
+    """Accesses to very many segments, kept aside instead of being noted in each.
+
+    `sources` are the segments' own writers, as they were when the log of writes had `logged` entries.
+    """
+
     start: int
     end: int
-    node: int
-    writes_before: int
+    readers: Nodes = ()
+    writers: Nodes = ()
+    sources: Nodes = ()
+    logged: int | None = None
 
 
 class Inference:
-    """The history of one graph's nodes. A node whose accesses are unknown (None) is ordered against all.
+    """The history of one graph's nodes. A node whose accesses are unknown (None) is ordered against all."""
 
-    A read of very many segments is kept aside instead of being noted in each. If the next such read comes
-    after it, only the writes in between matter, so a loop that fills a buffer and rereads it stays linear.
-    """
-
-    __slots__ = ("_barriers", "_footprints", "_wide_reads", "_writes_since", "ancestry")
+    __slots__ = ("_barriers", "_bundles", "_footprints", "_wide", "_write_log", "ancestry")
 
     def __init__(self) -> None:
         self.ancestry = Ancestry()
-        self._forget_all([])
+        self._bundles = Bundles(self.ancestry)
+        self._forget_all(())
 
-    def _forget_all(self, barriers: list[int]) -> None:
+    def _forget_all(self, barriers: Nodes) -> None:
         self._barriers = barriers
         self._footprints = Footprints()
-        self._wide_reads: list[_WideRead] = []
-        self._writes_since: list[tuple[int, int, int]] = []
+        self._wide: list[_WideRange] = []
+        self._write_log: list[tuple[int, int, int]] = []
 
     def note(self, accesses: list[Access] | None) -> None:
         """Add a node that has edges of its own, so that it may not come after what it conflicts with."""
-        node = len(self.ancestry)
-        self.ancestry.append(())
-        self._spread_wide_reads(keep=0)
+        node, joined = self.ancestry.append(()), self._bundles.joined
         if accesses is None:
-            self._barriers.append(node)
+            self._barriers = joined(self._barriers, node)
         for start, end, writes in accesses or ():
-            for segment in self._footprints.covering(start, end):
-                (segment.writers if writes else segment.readers).append(node)
+            segments = self._footprints.covering(start, end, _MAX_NARROW_SEGMENTS)
+            for place in segments or [self._wide_range(start, end)]:
+                if writes:
+                    place.writers = joined(place.writers, node)
+                else:
+                    place.readers = joined(place.readers, node)
+            if writes and self._wide:
+                self._write_log.append((start, end, node))
+        self._spread_oldest()
 
     def infer(self, accesses: list[Access] | None) -> list[int]:
         """Add a node, and return those that it must wait for."""
         ancestry = self.ancestry
-        node = len(ancestry)
+        node = len(ancestry.parents)
         if accesses is None:
             dependencies = sorted(ancestry.exits)
-            ancestry.append(tuple(dependencies))
-            self._forget_all([node])
+            self._forget_all((ancestry.append(tuple(dependencies)),))
             return dependencies
-        conflicts, by_start = set(self._barriers), self._footprints.by_start
-        wide: list[Access] = []
-        for access in accesses:
-            start, end, writes = access
+        conflicts, by_start = {*self._barriers}, self._footprints.by_start
+        wide_reads = []
+        for start, end, writes in accesses:
             segment = by_start.get(start)
             if segment is None or segment.end != end:
-                if writes or self._footprints.count(start, end) < _WIDE_READ_SEGMENTS:
-                    self._touch_segments(start, end, writes, node, conflicts)
-                else:
-                    wide.append(access)
+                if not self._touch_segments(start, end, writes, node, conflicts):
+                    wide_reads.append((start, end))
             elif writes:
                 conflicts.update(segment.readers, segment.writers)
-                segment.writers, segment.readers = [node], []
+                segment.writers, segment.readers = (node,), ()
             else:
                 conflicts.update(segment.writers)
-                segment.readers.append(node)
-        if wide or self._wide_reads:
-            self._meet_wide_reads(accesses, wide, node, conflicts)
+                segment.readers = self._bundles.joined(segment.readers, node)
+        if wide_reads or self._wide:
+            self._meet_wide_ranges(accesses, wide_reads, node, conflicts)
         conflicts.discard(node)
-        dependencies = ancestry.latest(conflicts) if len(conflicts) > 1 else [*conflicts]
-        ancestry.append(tuple(conflicts) if len(conflicts) < 16 else tuple(dependencies))
+        dependencies = sorted(conflicts)
+        if dependencies and dependencies[0] < 0:
+            self._bundles.unpack(conflicts, node)
+            dependencies = sorted(conflicts)
+        if len(dependencies) > 1:
+            dependencies = ancestry.latest(dependencies)
+        ancestry.append(tuple(conflicts if len(conflicts) < _MAX_SHORTCUTS else dependencies))
+        if wide_reads:
+            self._drop_implied_reads(wide_reads, node)
+            self._spread_oldest()
         return dependencies
 
-    def _touch_segments(self, start: int, end: int, writes: bool, node: int, conflicts: set[int]) -> None:
-        for segment in self._footprints.covering(start, end):
+    def _touch_segments(self, start: int, end: int, writes: bool, node: int, conflicts: set[int]) -> bool:
+        """False, with nothing done, for a read of very many."""
+        segments = self._footprints.covering(start, end, None if writes else _MAX_NARROW_SEGMENTS)
+        for segment in segments:
             conflicts.update(segment.writers)
             if writes:
                 conflicts.update(segment.readers)
             else:
-                segment.readers.append(node)
+                segment.readers = self._bundles.joined(segment.readers, node)
         if writes:
-            self._footprints.overwrite(start, end, node)
+            merged = self._footprints.merge(segments)
+            merged.writers, merged.readers = (node,), ()
+        return bool(segments)
 
-    def _meet_wide_reads(self, accesses: list[Access], wide: list[Access], node: int, conflicts: set[int]) -> None:
+    def _meet_wide_ranges(
+        self, accesses: list[Access], wide_reads: list[tuple[int, int]], node: int, conflicts: set[int]
+    ) -> None:
         for start, end, writes in accesses:
+            for wide in self._wide:
+                if wide.start < end and start < wide.end:
+                    conflicts.update(wide.writers, wide.readers if writes else ())
             if writes:
-                conflicts.update(read.node for read in self._wide_reads if read.start < end and start < read.end)
-                self._writes_since.append((start, end, node))
-        for start, end, _ in wide:
-            if not self._follow_earlier_read(start, end, node, conflicts):
-                self._add_writers(start, end, conflicts)
-            self._wide_reads.append(_WideRead(start, end, node, len(self._writes_since)))
-        self._spread_wide_reads(keep=_MAX_WIDE_READS)
+                self._write_log.append((start, end, node))
+        for start, end in wide_reads:
+            sources = self._writers_within(start, end)
+            conflicts |= sources
+            wide = self._wide_range(start, end)
+            wide.readers = self._bundles.joined(wide.readers, node)
+            wide.sources, wide.logged = self._bundles.shortened(sources, node), len(self._write_log)
 
-    def _follow_earlier_read(self, start: int, end: int, node: int, conflicts: set[int]) -> bool:
-        earlier = next((r for r in reversed(self._wide_reads) if start <= r.start and r.end <= end), None)
-        if earlier is None or earlier.node == node:
-            return False
-        conflicts.update(
-            writer for low, high, writer in self._writes_since[earlier.writes_before :] if low < end and start < high
-        )
-        self._add_writers(start, earlier.start, conflicts)
-        self._add_writers(earlier.end, end, conflicts)
-        conflicts.discard(node)
-        if earlier.node not in conflicts and not self.ancestry.ancestors_among({earlier.node}, conflicts):
-            return False
-        self._wide_reads.remove(earlier)
-        return True
+    def _writers_within(self, start: int, end: int) -> set[int]:
+        """Builds on an earlier read, so that a loop that fills a buffer and rereads it stays linear."""
+        known = [w for w in self._wide if w.logged is not None and start <= w.start and w.end <= end]
+        found, unknown = set[int](), [(start, end)]
+        if earlier := max(known, key=lambda wide: wide.end - wide.start, default=None):
+            since = self._write_log[earlier.logged :]
+            found.update(earlier.sources, (node for low, high, node in since if low < end and start < high))
+            unknown = [(start, earlier.start), (earlier.end, end)]
+        for low, high in unknown:
+            for segment in self._footprints.covering(low, high):
+                found.update(segment.writers)
+        return found
 
-    def _add_writers(self, start: int, end: int, conflicts: set[int]) -> None:
-        for segment in self._footprints.covering(start, end) if start < end else ():
-            conflicts.update(segment.writers)
+    def _wide_range(self, start: int, end: int) -> _WideRange:
+        """The record of this range, which becomes the newest."""
+        for wide in self._wide:
+            if wide.start == start and wide.end == end:
+                self._wide.remove(wide)
+                break
+        else:
+            wide = _WideRange(start, end)
+        self._wide.append(wide)
+        return wide
 
-    def _spread_wide_reads(self, keep: int) -> None:
-        while len(self._wide_reads) > keep:
-            read = self._wide_reads.pop(0)
-            for segment in self._footprints.covering(read.start, read.end):
-                segment.readers.append(read.node)
+    def _drop_implied_reads(self, wide_reads: list[tuple[int, int]], node: int) -> None:
+        """A read adds nothing once a wider one comes after it."""
+        self._wide = [
+            wide
+            for wide in self._wide
+            if wide.writers
+            or len(wide.readers) > 1
+            or wide.readers[0] == node
+            or not any(start <= wide.start and wide.end <= end for start, end in wide_reads)
+            or not self.ancestry.leads_to(wide.readers[0], {node})
+        ]
+
+    def _spread_oldest(self) -> None:
+        while len(self._wide) > _MAX_WIDE_RANGES:
+            wide = self._wide.pop(0)
+            self._write_log += [(wide.start, wide.end, writer) for writer in wide.writers]
+            for segment in self._footprints.covering(wide.start, wide.end):
+                for reader in wide.readers:
+                    segment.readers = self._bundles.joined(segment.readers, reader)
+                for writer in wide.writers:
+                    segment.writers = self._bundles.joined(segment.writers, writer)

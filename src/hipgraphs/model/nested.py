@@ -91,7 +91,13 @@ class SetCondition(Op):
 
     def fields(self) -> dict[str, Any]:
         flag = (self.flag.address, self.flag.dtype.str)
-        return {"flag": flag, "state": self.state.address, "mode": self.mode, "limit": self.limit, "again": self.again}
+        return {
+            "flag": flag,
+            "state": self.state.address,
+            "mode": self.mode,
+            "limit": self.limit,
+            "again": self.again,
+        }
 
     def accesses(self) -> list[Access]:
         return [(self.flag.start, self.flag.end, False), (self.state.start, self.state.end, True)]
@@ -111,7 +117,11 @@ class Conditional(_Holder):
         most = {"if": 2, "while": 1, "switch": len(bodies) or 1}.get(mode, 0)
         if not 1 <= len(bodies) <= most:
             raise GraphError(f"a conditional node cannot be {mode!r} with {len(bodies)} bodies")
-        return cls(mode, state, tuple(_as_body(b, "a conditional body", _NOT_IN_A_BODY, throughout=True) for b in bodies))
+        return cls(
+            mode,
+            state,
+            tuple(_as_body(b, "a conditional body", _NOT_IN_A_BODY, throughout=True) for b in bodies),
+        )
 
     @property
     def operands(self) -> tuple[Buffer, ...]:

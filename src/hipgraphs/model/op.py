@@ -183,7 +183,7 @@ class Event:
         return f"<event {id(self):#x}>"
 
 
-def _check_event(op: Op, field: Any, event: object) -> None:
+def _check_event(op: Op, field: Any, event: Event) -> None:
     if not isinstance(event, Event):
         raise ArgumentError(f"it needs a hipgraphs.Event, not {type(event).__name__}")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -16,6 +16,7 @@ from hipgraphs.model.buffer import Buffer
 from hipgraphs.model.op import Op
 from hipgraphs.model.params import Param, value_of
 
+_Match = TypeVar("_Match")
 Path = tuple[int, ...]
 """Creation indices through child graphs. Below a conditional node comes the body's number, then the node's."""
 
@@ -188,10 +189,14 @@ class Snapshot:
                 inner.setdefault(path[0], {})[path] = op
         for index, below in inner.items():
             bodies = tuple(
-                body.replaced({path[len(step) :]: op for path, op in below.items() if path[: len(step)] == step})
+                body.replaced(
+                    {path[len(step) :]: op for path, op in below.items() if path[: len(step)] == step}
+                )
                 for step, body in self.body_paths(index)
             )
-            ops[index] = ops[index].changed(**({"graph": bodies[0]} if ops[index].kind == "child" else {"bodies": bodies}))
+            ops[index] = ops[index].changed(
+                **({"graph": bodies[0]} if ops[index].kind == "child" else {"bodies": bodies})
+            )
         return attrs.evolve(self, ops=tuple(ops)) if changes else self
 
     def substituted(self, replace: Callable[[Any], Any]) -> Snapshot:
@@ -219,7 +224,9 @@ def snapshot_of(graph: Any, what: str = "graph") -> Snapshot:
     return snapshot
 
 
-def only_match(matches: list[Any], wanted: object) -> Any:
+def only_match(matches: list[_Match], wanted: object) -> _Match:
     if len(matches) != 1:
-        raise GraphError(f"{len(matches)} nodes match {wanted!r}" if matches else f"the graph has no node {wanted!r}")
+        raise GraphError(
+            f"{len(matches)} nodes match {wanted!r}" if matches else f"the graph has no node {wanted!r}"
+        )
     return matches[0]

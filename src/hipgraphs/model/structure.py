@@ -36,7 +36,7 @@ class Structure:
         self._inference: Inference | None = None
         self._inferred_edges = 0
         self._wiring: Wiring | None = None
-        self._params: dict[str, Param] | None = None
+        self._params: dict[str, tuple[Param, int]] | None = None  # with how often each is used
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot) -> Self:
@@ -81,7 +81,10 @@ class Structure:
     @property
     def edges(self) -> Sequence[tuple[Node, Node]]:
         nodes = self._nodes
-        return [(nodes[source], nodes[target]) for source, target in zip(self._sources, self._targets, strict=True)]
+        return [
+            (nodes[source], nodes[target])
+            for source, target in zip(self._sources, self._targets, strict=True)
+        ]
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -91,7 +94,7 @@ class Structure:
 
     def __getitem__(self, key: str | int) -> Node:
         """The node with this name, or at this place in creation order."""
-        return self._nodes[key] if isinstance(key, int) else only_match(self._names.get(key, []), key)  # type: ignore[no-any-return]
+        return self._nodes[key] if isinstance(key, int) else only_match(self._names.get(key, []), key)
 
     def copy(self) -> Self:
         return self.from_snapshot(self.snapshot())
@@ -113,16 +116,17 @@ class Structure:
                 dependencies = self._stated_dependencies(after)
             if op.params:
                 self._declare(op.params)
+            if dependencies is None:
+                dependencies = self._inferred_dependencies(op)
         except GraphError as error:
             raise self._blamed(error, op, name) from None
-        if dependencies is None:
-            dependencies = self._inferred_dependencies(op)
         if op.bodies:
             self._room -= _inner_nodes(op)
         node = Node(op, name, index)
         nodes.append(node)
-        self._sources += dependencies
-        self._targets += [index] * len(dependencies)
+        for source in dependencies:
+            self._sources.append(source)
+            self._targets.append(index)
         self._snapshot = None
         if name is not None:
             self._names.setdefault(name, []).append(node)
@@ -142,7 +146,9 @@ class Structure:
 
     def _check_edge_room(self, more: int) -> None:
         if len(self._sources) + more > MAX_EDGES:
-            raise GraphError(f"a graph is limited to {MAX_EDGES:,} edges; join wide layers through an empty node")
+            raise GraphError(
+                f"a graph is limited to {MAX_EDGES:,} edges; join wide layers through an empty node"
+            )
 
     def _owns(self, node: Any) -> bool:
         try:
@@ -170,8 +176,8 @@ class Structure:
     def _inferred_dependencies(self, op: Op) -> list[int]:
         inference = self._inference = self._inference or Inference()
         known = self._inferred_edges
-        if len(inference.ancestry) < len(self._nodes) or known < len(self._sources):
-            for node in self._nodes[len(inference.ancestry) :]:
+        if len(inference.ancestry.parents) < len(self._nodes) or known < len(self._sources):
+            for node in self._nodes[len(inference.ancestry.parents) :]:
                 inference.note(node.op.accesses())
             inference.ancestry.link(self._sources[known:], self._targets[known:])
         dependencies = inference.infer(op.accesses())
@@ -181,22 +187,29 @@ class Structure:
             self._check_edge_room(len(dependencies))
         return dependencies
 
-    def _declare(self, params: Iterable[Param], replacing: Node | None = None) -> None:
-        if self._params is None or replacing is not None:
-            self._params = {p.name: p for node in self._nodes if node is not replacing for p in node.op.params}
-        added: dict[str, Param] = {}
-        for param in params:
-            known = self._params.get(param.name) or added.setdefault(param.name, param)
-            if known is not param and not known.agrees_with(param):
-                raise GraphError(f"{param!r} disagrees with {known!r}; one name has one value and one range")
-        self._params |= added
+    def _declare(self, params: Iterable[Param], dropped: Iterable[Param] = ()) -> None:
+        if self._params is None:
+            self._params = {}
+            self._declare(param for node in self._nodes for param in node.op.params)
+        changed: dict[str, tuple[Param, int]] = {}
+        for step, listed in ((-1, dropped), (1, params)):
+            for param in listed:
+                known, uses = changed.get(param.name) or self._params.get(param.name) or (param, 0)
+                if uses and known is not param and not known.agrees_with(param):
+                    raise GraphError(
+                        f"{param!r} disagrees with {known!r}; one name has one value and one range"
+                    )
+                changed[param.name] = param, uses + step
+        self._params |= changed
 
     def add_edge(self, source: Node | str, target: Node | str, *, kind: str = "default") -> None:
         """Make `target` wait for `source`. A "programmatic" edge joins two kernels, on CUDA only."""
         edge = a, b = self._index_of(source), self._index_of(target)
         first, second = self._nodes[a], self._nodes[b]
         if kind not in EDGE_KINDS:
-            raise GraphError(f"unknown kind {kind!r} for the edge from {first} to {second}; the kinds are {', '.join(EDGE_KINDS)}")
+            raise GraphError(
+                f"unknown kind {kind!r} for the edge from {first} to {second}; the kinds are {', '.join(EDGE_KINDS)}"
+            )
         if kind != "default" and not first.kind == second.kind == "kernel":
             raise GraphError(f"a {kind} edge joins two kernels, not {first} to {second}")
         wiring = self._wiring = self._wiring or Wiring()
@@ -231,10 +244,14 @@ class Structure:
         self._room += sum(_inner_nodes(self._nodes[index].op) for index in gone)
         self._nodes = [node for node in self._nodes if node.index not in gone]
         moved = {node.index: index for index, node in enumerate(self._nodes)}
-        edges = [(a, b) for a, b in zip(self._sources, self._targets, strict=True) if a in moved and b in moved]
+        edges = [
+            (a, b) for a, b in zip(self._sources, self._targets, strict=True) if a in moved and b in moved
+        ]
         self._sources, self._targets = [moved[a] for a, _ in edges], [moved[b] for _, b in edges]
         self._edge_kinds = {
-            (moved[a], moved[b]): kind for (a, b), kind in self._edge_kinds.items() if a in moved and b in moved
+            (moved[a], moved[b]): kind
+            for (a, b), kind in self._edge_kinds.items()
+            if a in moved and b in moved
         }
         for index, node in enumerate(self._nodes):
             node.index = index
@@ -254,14 +271,13 @@ class Structure:
             op = target.op.changed(**changes)
             self._check_room(op, len(self._nodes) - 1 - _inner_nodes(target.op))
             if op.params != target.op.params:
-                self._declare(op.params, replacing=target)
+                self._declare(op.params, dropped=target.op.params)
         except GraphError as error:
-            self._params = None
             raise self._blamed(error, target.op, target.name, target.index) from None
         self._room += _inner_nodes(target.op) - _inner_nodes(op)
-        target.op = op
-        self._snapshot = self._inference = None
-        self._inferred_edges = 0
+        if self._inference is not None and op.accesses() != target.op.accesses():
+            self._inference, self._inferred_edges = None, 0
+        target.op, self._snapshot = op, None
 
     def close(self) -> None:
         """Let go of every buffer, kernel and callback. Executables made from the graph are not affected."""
@@ -315,6 +331,8 @@ def assemble(
         raise GraphError(f"the edges make a cycle, at or before {snapshot.describe((stuck,))}")
     for kind in set(snapshot.edge_kinds.values()).difference(EDGE_KINDS):
         raise GraphError(f"unknown edge kind {kind!r}")
-    if exit_order is not None and sorted(exit_order) != sorted(set(range(len(ops))).difference(snapshot.sources)):
+    if exit_order is not None and sorted(exit_order) != sorted(
+        set(range(len(ops))).difference(snapshot.sources)
+    ):
         raise GraphError("the exit order does not list the graph's exits")
     return snapshot

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any, Literal
 
 import attrs
@@ -85,7 +86,11 @@ class Memset(_Transfer):
 
     def accesses(self) -> list[Access]:
         stated = self.stated["width"]
-        widest = self.width * self.element_size if stated is None else bounds_of(stated)[1] * self.dst.dtype.itemsize
+        widest = (
+            self.width * self.element_size
+            if stated is None
+            else bounds_of(stated)[1] * self.dst.dtype.itemsize
+        )
         return strided_accesses(self.dst.address, [(widest, 1), (self.height, self.pitch)], True)
 
 
@@ -205,9 +210,11 @@ def _no_geometry_without_width(height: Any, *pitches: Any) -> None:
 
 def _forward(buffer: Buffer) -> Axes:
     axes = buffer.axes()
-    for (count, stride), (_, outer_stride) in zip(axes, axes[1:], strict=False):
+    for (count, stride), (_, outer_stride) in pairwise(axes):
         if outer_stride < count * stride:
-            raise GraphError(f"{buffer} is transposed, reversed or broadcast; hipgraphs.ops.elementwise takes those")
+            raise GraphError(
+                f"{buffer} is transposed, reversed or broadcast; hipgraphs.ops.elementwise takes those"
+            )
     return axes
 
 
@@ -224,7 +231,9 @@ def _check_bounds(what: str, buffer: Buffer, axes: Axes) -> None:
     needed = 1 + sum((count - 1) * stride for count, stride in axes)
     available = buffer.end - buffer.address
     if needed > available:
-        raise GraphError(f"out of bounds: it reaches {needed:,} bytes into {what} {buffer}, which has {available:,}")
+        raise GraphError(
+            f"out of bounds: it reaches {needed:,} bytes into {what} {buffer}, which has {available:,}"
+        )
 
 
 def _copy_geometry(dst: Buffer, src: Buffer) -> tuple[int, int, int, int, tuple[int, int, int]]:
@@ -238,7 +247,13 @@ def _copy_geometry(dst: Buffer, src: Buffer) -> tuple[int, int, int, int, tuple[
     if axes is not None and len(axes) == 3:
         (width, _, _), (height, dst_pitch, src_pitch), (depth, dst_slice, src_slice) = axes
         if dst_slice % dst_pitch == 0 and src_slice % src_pitch == 0:
-            return width, height, dst_pitch, src_pitch, (depth, dst_slice // dst_pitch, src_slice // src_pitch)
+            return (
+                width,
+                height,
+                dst_pitch,
+                src_pitch,
+                (depth, dst_slice // dst_pitch, src_slice // src_pitch),
+            )
     raise GraphError(f"no 3D copy fits the strides of {dst} and {src}; hipgraphs.ops.elementwise takes any")
 
 
@@ -246,7 +261,7 @@ def _overlaps_itself(copy: Memcpy) -> bool:
     runs = sorted(copy.accesses())
     if len(runs) != 2 * copy.height * copy.depth:
         return False  # too many rows to list; interleaved views are far likelier than a mistake
-    return any(later[0] < earlier[1] for earlier, later in zip(runs, runs[1:], strict=False))
+    return any(later[0] < earlier[1] for earlier, later in pairwise(runs))
 
 
 def _bit_pattern(value: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -262,5 +277,7 @@ def _bit_pattern(value: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
         raise GraphError(f"the value {value!r} is out of range for {dtype}") from None
     size = next(size for size in (4, 2, 1) if len(data) % size == 0)
     if data != data[:size] * (len(data) // size):
-        raise GraphError(f"a memset repeats at most 4 bytes, which cannot make {value!r} as {dtype}; use a kernel")
+        raise GraphError(
+            f"a memset repeats at most 4 bytes, which cannot make {value!r} as {dtype}; use a kernel"
+        )
     return int.from_bytes(data[:size], "little"), size

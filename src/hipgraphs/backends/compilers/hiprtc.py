@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import re
 from pathlib import Path
 
 import attrs
 
 from hipgraphs.backends.compilers import diagnostics
-from hipgraphs.backends.compilers.toolchain import Compiled, compile_source, ready_made
 from hipgraphs.backends.compilers.rtc import RuntimeCompiler
+from hipgraphs.backends.compilers.toolchain import Compiled, compile_source, ready_made
 from hipgraphs.backends.compilers.unit import FAST_MATH, Unit, headers
 from hipgraphs.errors import DeviceError
 from hipgraphs.model.kernel import Kernel
@@ -19,8 +20,7 @@ from hipgraphs.model.kernel import Kernel
 @functools.cache
 def _hiprtc() -> RuntimeCompiler:
     try:
-        from hip import hiprtc
-
+        hiprtc = importlib.import_module("hip").hiprtc
         hiprtc.hiprtcVersion()
     except (ImportError, RuntimeError, OSError) as error:
         raise DeviceError(

@@ -132,7 +132,9 @@ def _as_pointer(match: re.Match[str]) -> str:
 
 def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
     # Logs are parsed, so they must be in English. A sanitizer preloaded here is not for the compiler.
-    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"} | {"LC_ALL": "C"}
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"} | {
+        "LC_ALL": "C"
+    }
     try:
         return subprocess.run(command, capture_output=True, errors="replace", env=environment)
     except OSError as error:

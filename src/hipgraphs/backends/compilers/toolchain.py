@@ -30,6 +30,8 @@ class Rejected(Exception):
 class Toolchain(Protocol):
     """One compiler and target. It is hashable, and its repr names all that its output depends on."""
 
+    def __hash__(self) -> int: ...
+
     def build(self, unit: Unit) -> tuple[bytes, list[str]]:
         """The binary, and a symbol for each of the unit's kernels. Raises `Rejected`."""
 
