@@ -30,9 +30,7 @@ def bound(snapshot: Snapshot, buffers: Mapping[Any, Any]) -> Snapshot:
     for key, given in buffers.items():
         old = named.get(key) if isinstance(key, str) else key
         if not isinstance(old, Buffer) or old.allocation not in used:
-            raise GraphError(
-                f"the graph does not use {key!r}; its placeholders are: {', '.join(named) or 'none'}"
-            )
+            raise GraphError(f"the graph does not use {key!r}; its placeholders are: {', '.join(named) or 'none'}")
         new = as_buffer(given)
         # The padding after a pitched buffer's last row is part of its allocation, though not of the view.
         end = new.allocation.address + new.allocation.nbytes if new.allocation.pitched else new.end

@@ -193,9 +193,7 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     except (TypeError, ValueError):
         raise ArgumentError(f"{dtype!r} is not a NumPy dtype") from None
     if result.hasobject or not result.isnative or not result.itemsize:
-        raise ArgumentError(
-            f"a GPU cannot hold the dtype {result!r}: it must be plain data in native byte order"
-        )
+        raise ArgumentError(f"a GPU cannot hold the dtype {result!r}: it must be plain data in native byte order")
     return result
 
 

@@ -210,9 +210,7 @@ def read_signature(source: str, name: str) -> Signature:
         )
     try:
         if any(declaration.template for declaration in declarations):
-            raise _Unreadable(
-                f'it is a template (name one instance, as in "{name.partition("<")[0]}<float>")'
-            )
+            raise _Unreadable(f'it is a template (name one instance, as in "{name.partition("<")[0]}<float>")')
         readings = [_parameters(declaration.parameters) for declaration in declarations]
         if len({tuple((p.dtype, p.pointer, p.const) for p in reading) for reading in readings}) > 1:
             raise _Unreadable("it is declared more than once, with different parameters")
@@ -246,9 +244,7 @@ def parse_signature(stated: StatedSignature) -> Signature:
     if isinstance(stated, Signature):
         return stated
     if isinstance(stated, bytes) or not isinstance(stated, Sequence):
-        raise ArgumentError(
-            f"A signature is a string or a list, as in {_EXAMPLE}, not {reprlib.repr(stated)}."
-        )
+        raise ArgumentError(f"A signature is a string or a list, as in {_EXAMPLE}, not {reprlib.repr(stated)}.")
     parameters: list[Parameter] = []
     try:
         for item in [stated] if isinstance(stated, str) else stated:

@@ -52,13 +52,9 @@ class Graph(Structure):
     ) -> Node:
         """Launch `kernel`. A const pointer reads its whole buffer; any other also writes it."""
         try:
-            op = kernel_launch(
-                kernel, args, launch_config(grid, block, shared, cooperative, priority, cluster)
-            )
+            op = kernel_launch(kernel, args, launch_config(grid, block, shared, cooperative, priority, cluster))
         except GraphError as error:
-            raise self._blamed(
-                error, "kernel", getattr(kernel, "name", None) if name is None else name
-            ) from None
+            raise self._blamed(error, "kernel", getattr(kernel, "name", None) if name is None else name) from None
         return self.add(op, after, name)
 
     def memset(
@@ -126,19 +122,13 @@ class Graph(Structure):
         name: str | None = None,
     ) -> Node:
         """Run `then` if the one integer in `flag` is not zero at that point, and `otherwise` if it is."""
-        return self._add_conditional(
-            "if", flag, [then] if otherwise is None else [then, otherwise], 0, after, name
-        )
+        return self._add_conditional("if", flag, [then] if otherwise is None else [then, otherwise], 0, after, name)
 
-    def while_(
-        self, flag: Any, body: Graph, *, limit: int, after: After = None, name: str | None = None
-    ) -> Node:
+    def while_(self, flag: Any, body: Graph, *, limit: int, after: After = None, name: str | None = None) -> Node:
         """Run `body` while the one integer in `flag` is not zero, at most `limit` times."""
         return self._add_conditional("while", flag, [body], limit, after, name)
 
-    def switch(
-        self, index: Any, cases: Sequence[Graph], *, after: After = None, name: str | None = None
-    ) -> Node:
+    def switch(self, index: Any, cases: Sequence[Graph], *, after: After = None, name: str | None = None) -> Node:
         """Run the case that the one integer in `index` numbers, or none if there is no such case."""
         return self._add_conditional("switch", index, cases, 0, after, name)
 
@@ -150,9 +140,7 @@ class Graph(Structure):
             shape, dtype = as_shape(shape), as_dtype(dtype)
             if 0 in shape:
                 raise GraphError(f"the shape {shape} is empty")
-            memory = Allocation.modelled(
-                math.prod(shape) * dtype.itemsize, "device", self.device, "scratch", name=name
-            )
+            memory = Allocation.modelled(math.prod(shape) * dtype.itemsize, "device", self.device, "scratch", name=name)
         except GraphError as error:
             raise self._blamed(error, "alloc", name) from None
         buffer = Buffer(memory, 0, shape, dtype)
@@ -169,9 +157,7 @@ class Graph(Structure):
             raise self._blamed(error, op_type.kind, name) from None
         return self.add(op, after, name)
 
-    def _add_conditional(
-        self, mode: Mode, flag: Any, bodies: Any, limit: int, after: After, name: str | None
-    ) -> Node:
+    def _add_conditional(self, mode: Mode, flag: Any, bodies: Any, limit: int, after: After, name: str | None) -> Node:
         """Adds the kernel that reads the flag, then the conditional node."""
         try:
             setter, branch = conditional(mode, flag, bodies, limit)
@@ -196,7 +182,5 @@ class Graph(Structure):
     def instantiate(self, device: Device | None = None) -> Executable:
         """Make the graph, as it is now, ready to launch on `device`, or on the best device present."""
         # Looked up by name, so that the model works and stays pure without the runtime.
-        executable: Executable = importlib.import_module("hipgraphs.runtime.executable").Executable(
-            self, device
-        )
+        executable: Executable = importlib.import_module("hipgraphs.runtime.executable").Executable(self, device)
         return executable

@@ -95,9 +95,7 @@ class Kernel:
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
-            isinstance(other, Kernel)
-            and self._hash == other._hash
-            and self.__getstate__() == other.__getstate__()
+            isinstance(other, Kernel) and self._hash == other._hash and self.__getstate__() == other.__getstate__()
         )
 
     def __hash__(self) -> int:

@@ -50,9 +50,7 @@ class LaunchConfig:
     threads: int
 
 
-def launch_config(
-    grid: Any, block: Any, shared: Any, cooperative: Any, priority: Any, cluster: Any
-) -> LaunchConfig:
+def launch_config(grid: Any, block: Any, shared: Any, cooperative: Any, priority: Any, cluster: Any) -> LaunchConfig:
     try:
         return _interned_config(grid, block, shared, cooperative, priority, cluster)
     except TypeError:  # a list cannot be looked up; any other cause is raised again
@@ -60,16 +58,12 @@ def launch_config(
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _interned_config(
-    grid: Any, block: Any, shared: Any, cooperative: Any, priority: Any, cluster: Any
-) -> LaunchConfig:
+def _interned_config(grid: Any, block: Any, shared: Any, cooperative: Any, priority: Any, cluster: Any) -> LaunchConfig:
     stated = _three("grid", grid)
     gx, gy, gz = (as_size(f"grid.{a}", n, top) for a, n, top in zip("xyz", stated, MAX_GRID, strict=True))
     threads = _fixed_dim3("block", block, MAX_BLOCK)
     if math.prod(threads) > MAX_THREADS:
-        raise GraphError(
-            f"the block {threads} has {math.prod(threads):,} threads; the most is {MAX_THREADS:,}"
-        )
+        raise GraphError(f"the block {threads} has {math.prod(threads):,} threads; the most is {MAX_THREADS:,}")
     if cluster is not None:
         cluster = _fixed_dim3("cluster", cluster, (MAX_CLUSTER_BLOCKS,) * 3)
         if math.prod(cluster) > MAX_CLUSTER_BLOCKS or gx % cluster[0] or gy % cluster[1] or gz % cluster[2]:
@@ -98,10 +92,7 @@ def _three(what: str, given: Any) -> tuple[Any, ...]:
 
 
 def _fixed_dim3(what: str, sizes: Any, highest: Dim3) -> Dim3:
-    x, y, z = (
-        as_int(f"{what}.{a}", n, 1, top)
-        for a, n, top in zip("xyz", _three(what, sizes), highest, strict=True)
-    )
+    x, y, z = (as_int(f"{what}.{a}", n, 1, top) for a, n, top in zip("xyz", _three(what, sizes), highest, strict=True))
     return x, y, z
 
 
@@ -128,9 +119,7 @@ class KernelLaunch(Op):
         priority: Any = 0,
         cluster: Any = None,
     ) -> KernelLaunch:
-        return kernel_launch(
-            kernel, tuple(args), launch_config(grid, block, shared, cooperative, priority, cluster)
-        )
+        return kernel_launch(kernel, tuple(args), launch_config(grid, block, shared, cooperative, priority, cluster))
 
     def arguments(self) -> dict[str, Any]:
         return self._described(self.operands, self.config.stated_grid)
@@ -181,11 +170,7 @@ def kernel_launch(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> K
             for position, dtype, _ in signature.pointers:
                 buffer = values[position]
                 pointee = buffer.pointee
-                if (
-                    pointee is None
-                    or (pointee is not dtype and dtype is not None)
-                    or buffer.allocation.closed
-                ):
+                if pointee is None or (pointee is not dtype and dtype is not None) or buffer.allocation.closed:
                     break
                 values[position] = buffer.address
             else:

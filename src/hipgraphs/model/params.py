@@ -127,9 +127,7 @@ class Derived(Expression):
         if self._terms > _MAX_EXPRESSION_TERMS:
             raise GraphError(f"an expression is limited to {_MAX_EXPRESSION_TERMS} terms")
         self.symbol = symbol
-        self.left, self.right = (
-            side if isinstance(side, Expression) else int(side) for side in (left, right)
-        )
+        self.left, self.right = (side if isinstance(side, Expression) else int(side) for side in (left, right))
         self.value = OPERATORS[symbol](int(value_of(left)), int(value_of(right)))
 
     @property
@@ -145,9 +143,7 @@ class Derived(Expression):
         return Derived(self.symbol, left, right)
 
     def __repr__(self) -> str:
-        left, right = (
-            side.name if isinstance(side, Param) else repr(side) for side in (self.left, self.right)
-        )
+        left, right = (side.name if isinstance(side, Param) else repr(side) for side in (self.left, self.right))
         return f"({left} {self.symbol} {right})"
 
 

@@ -189,9 +189,7 @@ class Snapshot:
                 inner.setdefault(path[0], {})[path] = op
         for index, below in inner.items():
             bodies = tuple(
-                body.replaced(
-                    {path[len(step) :]: op for path, op in below.items() if path[: len(step)] == step}
-                )
+                body.replaced({path[len(step) :]: op for path, op in below.items() if path[: len(step)] == step})
                 for step, body in self.body_paths(index)
             )
             ops[index] = ops[index].changed(
@@ -226,7 +224,5 @@ def snapshot_of(graph: Any, what: str = "graph") -> Snapshot:
 
 def only_match(matches: list[_Match], wanted: object) -> _Match:
     if len(matches) != 1:
-        raise GraphError(
-            f"{len(matches)} nodes match {wanted!r}" if matches else f"the graph has no node {wanted!r}"
-        )
+        raise GraphError(f"{len(matches)} nodes match {wanted!r}" if matches else f"the graph has no node {wanted!r}")
     return matches[0]

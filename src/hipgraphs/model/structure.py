@@ -81,10 +81,7 @@ class Structure:
     @property
     def edges(self) -> Sequence[tuple[Node, Node]]:
         nodes = self._nodes
-        return [
-            (nodes[source], nodes[target])
-            for source, target in zip(self._sources, self._targets, strict=True)
-        ]
+        return [(nodes[source], nodes[target]) for source, target in zip(self._sources, self._targets, strict=True)]
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -146,9 +143,7 @@ class Structure:
 
     def _check_edge_room(self, more: int) -> None:
         if len(self._sources) + more > MAX_EDGES:
-            raise GraphError(
-                f"a graph is limited to {MAX_EDGES:,} edges; join wide layers through an empty node"
-            )
+            raise GraphError(f"a graph is limited to {MAX_EDGES:,} edges; join wide layers through an empty node")
 
     def _owns(self, node: Any) -> bool:
         try:
@@ -196,9 +191,7 @@ class Structure:
             for param in listed:
                 known, uses = changed.get(param.name) or self._params.get(param.name) or (param, 0)
                 if uses and known is not param and not known.agrees_with(param):
-                    raise GraphError(
-                        f"{param!r} disagrees with {known!r}; one name has one value and one range"
-                    )
+                    raise GraphError(f"{param!r} disagrees with {known!r}; one name has one value and one range")
                 changed[param.name] = param, uses + step
         self._params |= changed
 
@@ -244,14 +237,10 @@ class Structure:
         self._room += sum(_inner_nodes(self._nodes[index].op) for index in gone)
         self._nodes = [node for node in self._nodes if node.index not in gone]
         moved = {node.index: index for index, node in enumerate(self._nodes)}
-        edges = [
-            (a, b) for a, b in zip(self._sources, self._targets, strict=True) if a in moved and b in moved
-        ]
+        edges = [(a, b) for a, b in zip(self._sources, self._targets, strict=True) if a in moved and b in moved]
         self._sources, self._targets = [moved[a] for a, _ in edges], [moved[b] for _, b in edges]
         self._edge_kinds = {
-            (moved[a], moved[b]): kind
-            for (a, b), kind in self._edge_kinds.items()
-            if a in moved and b in moved
+            (moved[a], moved[b]): kind for (a, b), kind in self._edge_kinds.items() if a in moved and b in moved
         }
         for index, node in enumerate(self._nodes):
             node.index = index
@@ -331,8 +320,6 @@ def assemble(
         raise GraphError(f"the edges make a cycle, at or before {snapshot.describe((stuck,))}")
     for kind in set(snapshot.edge_kinds.values()).difference(EDGE_KINDS):
         raise GraphError(f"unknown edge kind {kind!r}")
-    if exit_order is not None and sorted(exit_order) != sorted(
-        set(range(len(ops))).difference(snapshot.sources)
-    ):
+    if exit_order is not None and sorted(exit_order) != sorted(set(range(len(ops))).difference(snapshot.sources)):
         raise GraphError("the exit order does not list the graph's exits")
     return snapshot

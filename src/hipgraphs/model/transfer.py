@@ -86,11 +86,7 @@ class Memset(_Transfer):
 
     def accesses(self) -> list[Access]:
         stated = self.stated["width"]
-        widest = (
-            self.width * self.element_size
-            if stated is None
-            else bounds_of(stated)[1] * self.dst.dtype.itemsize
-        )
+        widest = self.width * self.element_size if stated is None else bounds_of(stated)[1] * self.dst.dtype.itemsize
         return strided_accesses(self.dst.address, [(widest, 1), (self.height, self.pitch)], True)
 
 
@@ -212,9 +208,7 @@ def _forward(buffer: Buffer) -> Axes:
     axes = buffer.axes()
     for (count, stride), (_, outer_stride) in pairwise(axes):
         if outer_stride < count * stride:
-            raise GraphError(
-                f"{buffer} is transposed, reversed or broadcast; hipgraphs.ops.elementwise takes those"
-            )
+            raise GraphError(f"{buffer} is transposed, reversed or broadcast; hipgraphs.ops.elementwise takes those")
     return axes
 
 
@@ -231,9 +225,7 @@ def _check_bounds(what: str, buffer: Buffer, axes: Axes) -> None:
     needed = 1 + sum((count - 1) * stride for count, stride in axes)
     available = buffer.end - buffer.address
     if needed > available:
-        raise GraphError(
-            f"out of bounds: it reaches {needed:,} bytes into {what} {buffer}, which has {available:,}"
-        )
+        raise GraphError(f"out of bounds: it reaches {needed:,} bytes into {what} {buffer}, which has {available:,}")
 
 
 def _copy_geometry(dst: Buffer, src: Buffer) -> tuple[int, int, int, int, tuple[int, int, int]]:
@@ -277,7 +269,5 @@ def _bit_pattern(value: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
         raise GraphError(f"the value {value!r} is out of range for {dtype}") from None
     size = next(size for size in (4, 2, 1) if len(data) % size == 0)
     if data != data[:size] * (len(data) // size):
-        raise GraphError(
-            f"a memset repeats at most 4 bytes, which cannot make {value!r} as {dtype}; use a kernel"
-        )
+        raise GraphError(f"a memset repeats at most 4 bytes, which cannot make {value!r} as {dtype}; use a kernel")
     return int.from_bytes(data[:size], "little"), size

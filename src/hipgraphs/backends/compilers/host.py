@@ -66,8 +66,7 @@ class HostKernel:
         """Runs the whole grid, with the GIL released. `grid` and `block` have three numbers each."""
         if len(packed) < self.kernel.signature.size:
             raise ArgumentError(
-                f"Kernel {self.kernel.name!r} takes {self.kernel.signature.size} bytes of arguments, "
-                f"not {len(packed)}."
+                f"Kernel {self.kernel.name!r} takes {self.kernel.signature.size} bytes of arguments, not {len(packed)}."
             )
         if _Entry(self.address)(bytes(packed), _Extent(*grid), _Extent(*block), shared, cooperative):
             fault = self._runtime.hipgraphs_last_fault().decode(errors="replace")
@@ -132,9 +131,7 @@ def _as_pointer(match: re.Match[str]) -> str:
 
 def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
     # Logs are parsed, so they must be in English. A sanitizer preloaded here is not for the compiler.
-    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"} | {
-        "LC_ALL": "C"
-    }
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"} | {"LC_ALL": "C"}
     try:
         return subprocess.run(command, capture_output=True, errors="replace", env=environment)
     except OSError as error:

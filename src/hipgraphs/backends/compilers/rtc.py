@@ -23,9 +23,7 @@ class RuntimeCompiler:
             raise DeviceError(f"{self.prefix}{function} failed with {results[0].name}.")
         return results[-1]
 
-    def build(
-        self, unit: Unit, headers: dict[str, str], flags: list[str], output: str
-    ) -> tuple[bytes, list[str]]:
+    def build(self, unit: Unit, headers: dict[str, str], flags: list[str], output: str) -> tuple[bytes, list[str]]:
         """The binary and the lowered names. `output` names the getter: "CUBIN", "PTX" or "Code"."""
         names = [name.encode() for name, _ in unit.kernels]
         texts, paths = [text.encode() for text in headers.values()], [path.encode() for path in headers]
