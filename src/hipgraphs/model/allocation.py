@@ -40,7 +40,8 @@ class Allocation:
     """`owner` keeps the memory alive: it is freed when the last holder of that object lets go."""
 
     __slots__ = (
-        "address", "closed", "device", "home", "name", "nbytes", "origin", "owner", "pitched", "readonly", "space",
+        "address", "closed", "device", "home", "name", "nbytes", "origin", "owner", "pitched", "pooled",
+        "readonly", "space",
     )  # fmt: skip
 
     def __init__(
@@ -54,6 +55,7 @@ class Allocation:
         owner: object = None,
         home: Home | None = None,
         pitched: tuple[int, int] | None = None,
+        pooled: bool = False,
         readonly: bool = False,
         name: str | None = None,
     ) -> None:
@@ -65,6 +67,7 @@ class Allocation:
         self.owner = owner
         self.home = home
         self.pitched = pitched  # the (row bytes, rows) that the driver's pitched allocator was asked for
+        self.pooled = pooled  # from a stream-ordered pool, or mapped through the virtual memory API
         self.readonly = readonly
         self.name = name
         self.closed = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -26,7 +27,7 @@ MAX_CLUSTER_BLOCKS = 16
 MAX_SHARED_BYTES = 2**20
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(cache_hash=True)
 class ImportedKernel:
     """A kernel of a captured graph or a dump. `handle` is the driver's function, or 0 if it is not loaded."""
 
@@ -34,7 +35,7 @@ class ImportedKernel:
     signature: Signature
     handle: int = 0
     max_threads: int | None = None
-    owner: object = None
+    owner: object = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen
@@ -148,6 +149,21 @@ class KernelLaunch(Op):
             args[position] = value
         return Op.changed(self, **{"args": args} | changes)
 
+    def given(self, values: Mapping[str, Any]) -> KernelLaunch:
+        """Only the arguments that change are checked and packed again."""
+        signature, args, packed, config = self.kernel.signature, [*self.operands], bytearray(self.packed), self.config
+        for position, arg in enumerate(args):
+            if isinstance(arg, Expression) and any(param.name in values for param in arg.params):
+                args[position] = arg.given(values)
+                code = "<" + signature.parameters[position].struct_code
+                _, value = _checked_argument(self.kernel, position, args[position])
+                struct.pack_into(code, packed, signature.offsets[position], value)
+        if config.params:
+            grid = [size.given(values) if isinstance(size, Expression) else size for size in config.stated_grid]
+            rest = config.block, config.shared, config.cooperative, config.priority, config.cluster
+            config = _interned_config.__wrapped__(grid, *rest)
+        return KernelLaunch(self.kernel, tuple(args), config, bytes(packed), config.params + params_in(*args))
+
     def accesses(self) -> list[Access] | None:
         if type(self.kernel) is ImportedKernel:
             return None
@@ -192,16 +208,22 @@ def _checked_launch(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) ->
             f"the block has {config.threads} threads, but {kernel.name} has launch bounds of {kernel.max_threads}"
         )
     operands, values = [], []
-    for position, (parameter, arg) in enumerate(zip(parameters, args, strict=True)):
-        try:
-            operand, value = (_pointer if parameter.pointer else _by_value)(parameter, arg)
-        except GraphError as error:
-            raise type(error)(f"argument {position} ({parameter.name}) of {kernel.name}: {error}") from None
+    for position, arg in enumerate(args):
+        operand, value = _checked_argument(kernel, position, arg)
         operands.append(arg if isinstance(arg, Expression) else operand)
         values.append(value)
     return KernelLaunch(
         kernel, tuple(operands), config, kernel.signature.pack(*values), config.params + params_in(*args)
     )
+
+
+def _checked_argument(kernel: Kernel | ImportedKernel, position: int, arg: Any) -> tuple[Any, Any]:
+    """The argument as the node keeps it, and as it is packed."""
+    parameter = kernel.signature.parameters[position]
+    try:
+        return _pointer(parameter, arg) if parameter.pointer else _by_value(parameter, arg)
+    except GraphError as error:
+        raise type(error)(f"argument {position} ({parameter.name}) of {kernel.name}: {error}") from None
 
 
 def _pointer(parameter: Parameter, arg: Any) -> tuple[Buffer | None, int]:

@@ -33,7 +33,7 @@ EDGE_KINDS = {
 class Node:
     """A node of one graph. `index` is its place in creation order."""
 
-    __slots__ = ("index", "name", "op")
+    __slots__ = ("__weakref__", "index", "name", "op")
 
     def __init__(self, op: Op, name: str | None, index: int) -> None:
         self.op = op
@@ -116,6 +116,10 @@ class Snapshot:
         return tuple(index for index, op in enumerate(self.ops) if op.bodies)
 
     @cached_property
+    def conditionals(self) -> tuple[int, ...]:
+        return tuple(index for index in self.nested if self.ops[index].kind == "conditional")
+
+    @cached_property
     def bodies(self) -> tuple[Snapshot, ...]:
         return tuple(body for index in self.nested for body in self.ops[index].bodies)
 
@@ -175,6 +179,20 @@ class Snapshot:
     def node_at(self, path: Path) -> Node:
         graph, index = self.locate(path)
         return graph.nodes[index]
+
+    def find(self, node: Node | str) -> Path:
+        """The path of a node, or of the one with this name. This graph's own nodes come before nested ones."""
+        if not isinstance(node, Node | str):
+            raise ArgumentError(f"expected a node or its name, not {type(node).__name__}")
+        matches = [path for path, other, _ in self.walk() if node in (other, other.name)]
+        path: Path = only_match([path for path in matches if len(path) == 1] or matches, node)
+        return path
+
+    def changed_op(self, path: Path, changes: Mapping[str, Any]) -> Op:
+        try:
+            return self.op_at(path).changed(**changes)
+        except GraphError as error:
+            raise type(error)(f"{self.describe(path)}: {error}") from None
 
     def describe(self, path: Path) -> str:
         return describe(self.op_at(path), self.node_at(path).name, path)

@@ -1,0 +1,58 @@
+"""The checker's entry points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from hipgraphs.model.op import Op
+from hipgraphs.model.snapshot import Node, Snapshot, snapshot_of
+from hipgraphs.update.comparison import Comparison, Profile
+from hipgraphs.update.profiles import find_profile
+from hipgraphs.update.rule import Finding
+from hipgraphs.update.verdict import Verdict
+
+if TYPE_CHECKING:
+    from hipgraphs.model.graph import Graph
+
+
+def check_update(
+    old: Graph | Any, new: Graph | Any, driver: str | Profile = "hip", *, priorities: bool = False
+) -> Verdict:
+    """What `driver` will answer when an executable made from `old` is updated with `new`. No GPU is needed.
+
+    `old` may be an executable. `driver` is "cuda", "hip" (every released version), or a version such as "hip-7.2".
+    `priorities` is what was given to `instantiate`.
+    """
+    pair = Comparison(snapshot_of(old, "old"), snapshot_of(new, "new"), find_profile(driver, priorities))
+    return verdict_of(pair, pair.profile.walk(pair))
+
+
+def verdict_of(pair: Comparison, findings: Iterable[Finding]) -> Verdict:
+    """The driver stops at its first refusal, so only some of the hazards before that one still matter."""
+    hazards: list[Finding] = []
+    for finding in findings:
+        if finding.rule.code is not None:
+            return Verdict(pair, finding, tuple(hazard for hazard in hazards if hazard.rule.even_if_refused))
+        hazards.append(finding)
+    return Verdict(pair, None, tuple(hazards))
+
+
+def setter_is_sound(old: Op, new: Op, profile: Profile) -> bool:
+    """Whether the driver's setter for one node accepts this change, and gets it right."""
+    rules = profile.tests.get(("setter", new.kind), ())
+    return type(old) is type(new) and not any(rule.test and rule.test(old, new) for rule in rules)
+
+
+def check_setter(old: Snapshot, new: Snapshot, path: tuple[int, ...], profile: Profile) -> Verdict:
+    """The verdict of the setter for the node at `path`, the only one in which the two graphs differ."""
+    (old_level, index), (new_level, _) = old.locate(path), new.locate(path)
+    level = Comparison(old_level, new_level, profile, path[:-1], path[:-1])
+    return verdict_of(Comparison(old, new, profile, old_of=range(len(new.ops))), level.test(index, index, "setter"))
+
+
+def check_change(graph: Graph | Any, node: Node | str, /, *, driver: str | Profile = "hip", **changes: Any) -> Verdict:
+    """What `driver` will answer when one node of an executable is changed, as by `Executable.change`."""
+    old = snapshot_of(graph)
+    path = old.find(node)
+    return check_setter(old, old.replaced({path: old.changed_op(path, changes)}), path, find_profile(driver))

@@ -1,0 +1,143 @@
+"""What NVIDIA's driver refuses in an update, and what it accepts and gets wrong."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hipgraphs.model.buffer import Buffer
+from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.nested import Conditional
+from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.update.result import UpdateResult as Result
+from hipgraphs.update.rule import BOTH_CALLS, Change, RuleBook, changed, changed_fields
+from hipgraphs.update.sameness import field_changes
+
+BOOK = RuleBook("cuda", ("cuda",), "measured on driver 580.178.04")
+DOCUMENTED = "documented; the code is not measured"
+ALIGN = "If the graphs differ only in the order they were built, hipgraphs.align(old, new) fixes this."
+ANEW = "Instantiate the new graph."
+
+NODE_COUNT = BOOK.add(
+    "node-count", Result.TOPOLOGY_CHANGED, "The graphs must have the same number of nodes.",
+    "Keep optional nodes in both graphs and disable them, or instantiate the new graph.",
+)  # fmt: skip
+EXIT_COUNT = BOOK.add(
+    "exit-count", Result.TOPOLOGY_CHANGED,
+    "CUDA pairs the nodes that nothing waits for, newest first, so their number must be the same.", ANEW,
+)  # fmt: skip
+DEPENDENCY_COUNT = BOOK.add(
+    "dependency-count", Result.TOPOLOGY_CHANGED, "Paired nodes must have the same number of dependencies.", ALIGN
+)
+NODE_TYPE = BOOK.add("node-type", Result.NODE_TYPE_CHANGED, "Paired nodes must be of the same type.", ALIGN)
+KERNEL_DEVICE = BOOK.add(
+    "kernel-device", Result.UNSUPPORTED_FUNCTION_CHANGE, "A kernel cannot move to another device.",
+    "Instantiate the new graph on its own device.", evidence=DOCUMENTED,
+)  # fmt: skip
+
+
+@BOOK.on("kernel", Result.ATTRIBUTES_CHANGED, "Launch both kernels the same way, or instantiate the new graph.")
+def cooperative(old: Any, new: Any) -> list[Change]:
+    """A kernel cannot become cooperative, or stop being so."""
+    return _config_changes(old, new, "cooperative")
+
+
+@BOOK.on("kernel", Result.ATTRIBUTES_CHANGED, "Keep the priority, or instantiate without priorities=True.")
+def priority(old: Any, new: Any) -> list[Change]:
+    """In an executable that uses its nodes' priorities, a kernel's priority is fixed."""
+    return _config_changes(old, new, "priority")
+
+
+@BOOK.on("kernel", None, "Keep the cluster size, or instantiate the new graph.")
+def cluster(old: Any, new: Any) -> list[Change]:
+    """A new cluster size is accepted, but the kernel does not run with it correctly."""
+    return _config_changes(old, new, "cluster")
+
+
+@BOOK.on("kernel", None, ANEW, calls=("setter",))
+def setter_attributes(old: Any, new: Any) -> list[Change]:
+    """The kernel setter carries no attributes, so the node keeps its old ones."""
+    return _config_changes(old, new, "cooperative", "priority", "cluster")
+
+
+@BOOK.on("memset", Result.PARAMETERS_CHANGED, "Use 1D memsets or a kernel, which can be resized.", calls=BOTH_CALLS)
+def memset_2d(old: Memset, new: Memset) -> list[Change]:
+    """A 2D memset may change only its address and its value."""
+    return changed_fields(old, new, "width", "height", "pitch", "element_size") if old.is_2d or new.is_2d else []
+
+
+@BOOK.on("memset", Result.PARAMETERS_CHANGED, ANEW, calls=BOTH_CALLS, evidence=DOCUMENTED)
+def memset_device(old: Memset, new: Memset) -> list[Change]:
+    """A memset's memory cannot move to another device."""
+    return _device_change("dst", old.dst, new.dst)
+
+
+@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Keep each side on the host or on the device.", calls=BOTH_CALLS)
+def copy_direction(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A copy must keep the memory type that is declared for each side."""
+    return changed_fields(old, new, "direction")
+
+
+@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Use 1D copies or a kernel, which can change.", calls=BOTH_CALLS)
+def copy_2d(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A 2D or 3D copy cannot change at all, not even an address."""
+    if old.is_1d and new.is_1d:
+        return []
+    return [change for change in field_changes(old, new) if change.field not in ("flat", "direction")]
+
+
+@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Allocate that side the same way in both graphs.", calls=BOTH_CALLS)
+def copy_allocator(old: Memcpy, new: Memcpy) -> list[Change]:
+    """Each side of a copy must stay in plain memory, in pooled or mapped memory, or in a graph's scratch memory."""
+    return [
+        *changed("dst allocator", _allocator(old.dst), _allocator(new.dst)),
+        *changed("src allocator", _allocator(old.src), _allocator(new.src)),
+    ]
+
+
+@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, ANEW, calls=BOTH_CALLS, evidence=DOCUMENTED)
+def copy_device(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A copy's memory cannot move to another device."""
+    return _device_change("dst", old.dst, new.dst) + _device_change("src", old.src, new.src)
+
+
+@BOOK.on("memcpy", None, "Use pinned memory, or instantiate the new graph.", calls=BOTH_CALLS)
+def copy_to_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A copy between pinned and managed memory, or one declared as unified, may fault once it is given pageable
+    memory."""
+    spaces = {old.dst.space, old.src.space}
+    if spaces != {"pinned", "managed"} and "unified" not in (old.dst_type, old.src_type):
+        return []
+    sides = (("dst space", old.dst.space, new.dst.space), ("src space", old.src.space, new.src.space))
+    return [Change(*side) for side in sides if side[1] != side[2] == "pageable"]
+
+
+@BOOK.on("conditional", Result.NOT_SUPPORTED, ANEW)
+def conditional_form(old: Conditional, new: Conditional) -> list[Change]:
+    """A conditional node must keep its mode and its number of bodies."""
+    return changed_fields(old, new, "mode") + changed("bodies", len(old.bodies), len(new.bodies))
+
+
+CONDITIONAL_ORDER = BOOK.add(
+    "conditional-order", Result.NOT_SUPPORTED, "Conditional nodes must be created in the same order.", ALIGN
+)
+EDGE_KIND = BOOK.add(
+    "edge-kind", Result.TOPOLOGY_CHANGED, "An edge must keep its kind, default or programmatic.",
+    "Libraries such as cuDNN choose edge kinds by shape: keep one executable for each.",
+)  # fmt: skip
+DEPENDENCY_ORDER = BOOK.add(
+    "dependency-order", Result.TOPOLOGY_CHANGED, "CUDA pairs dependencies by position.", ALIGN
+)  # fmt: skip
+
+
+def _config_changes(old: Any, new: Any, *fields: str) -> list[Change]:
+    return changed_fields(old.config, new.config, *fields) if type(new) is KernelLaunch else []
+
+
+def _device_change(side: str, old: Buffer, new: Buffer) -> list[Change]:
+    both_on_devices = old.space == new.space == "device"
+    return changed(f"{side} device", old.allocation.device, new.allocation.device) if both_on_devices else []
+
+
+def _allocator(buffer: Buffer) -> str:
+    allocation = buffer.allocation
+    return "scratch" if allocation.origin == "scratch" else "pooled" if allocation.pooled else "plain"

@@ -1,0 +1,90 @@
+"""How NVIDIA's driver pairs two graphs: breadth first, backwards from their exits."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.update import cuda_rules as rules
+from hipgraphs.update.comparison import UNPAIRED, Comparison, labels
+from hipgraphs.update.rule import Change, Finding
+from hipgraphs.update.sameness import same_wiring
+
+
+def walk(pair: Comparison) -> Iterator[Finding]:
+    old, new = pair.old, pair.new
+    if len(old.ops) != len(new.ops):
+        yield from pair.at_graph(rules.NODE_COUNT, "nodes", len(old.ops), len(new.ops))
+    elif same_wiring(old, new):
+        pair.old_of = range(len(new.ops))
+        found = {index: findings for index in pair.suspects() if (findings := [*_compare(pair, index, index)])}
+        for index in visiting_order(new) if len(found) > 1 else found:
+            yield from found.get(index, ())
+    else:
+        yield from _pair_from_exits(pair)
+
+
+def visiting_order(graph: Snapshot) -> list[int]:
+    order, seen, dependencies = list(reversed(graph.exits)), set[int](), graph.dependencies
+    for index in order:
+        for source in dependencies[index]:
+            if source not in seen:
+                seen.add(source)
+                order.append(source)
+    return order
+
+
+def _pair_from_exits(pair: Comparison) -> Iterator[Finding]:
+    old, new = pair.old, pair.new
+    old_of, new_of = [UNPAIRED] * len(new.ops), [UNPAIRED] * len(old.ops)
+    pair.old_of, queue = old_of, []
+    for before, index in zip(reversed(old.exits), reversed(new.exits), strict=False):
+        old_of[index], new_of[before] = before, index
+        queue.append(index)
+    if len(old.exits) != len(new.exits):
+        change = Change("exits", labels(old, old.exits), labels(new, new.exits))
+        if len(new.exits) > len(old.exits):
+            yield from pair.at_node(rules.EXIT_COUNT, UNPAIRED, new.exits[-len(old.exits) - 1], [change])
+        else:
+            yield from pair.at_graph(rules.EXIT_COUNT, *change)
+
+    old_ops, new_ops, old_dependencies, new_dependencies = old.ops, new.ops, old.dependencies, new.dependencies
+    has_kinds, moved = bool(old.edge_kinds or new.edge_kinds), old.device != new.device
+    for index in queue:
+        before = old_of[index]
+        old_sources, sources, a, b = old_dependencies[before], new_dependencies[index], old_ops[before], new_ops[index]
+        if len(old_sources) != len(sources):
+            yield from pair.at_node(rules.DEPENDENCY_COUNT, before, index, pair.dependency_change(before, index))
+        if moved or not (type(a) is KernelLaunch is type(b) and a.config is b.config):
+            yield from _compare(pair, before, index)
+        in_order = len(old_sources) == len(sources)
+        for old_source, source in zip(old_sources, sources):  # noqa: B905 (a keyword would double this loop's time)
+            if has_kinds and (kind := old.edge_kind(old_source, before)) != new.edge_kind(source, index):
+                change = Change("edge kind", kind, new.edge_kind(source, index))
+                yield from pair.at_node(rules.EDGE_KIND, before, index, [change], source)
+            if old_of[source] == UNPAIRED == new_of[old_source]:
+                old_of[source], new_of[old_source] = old_source, source
+                queue.append(source)
+            elif old_of[source] != old_source and in_order:
+                in_order, changes = False, pair.dependency_change(before, index)
+                yield from pair.at_node(rules.DEPENDENCY_ORDER, before, index, changes, source)
+
+
+def _compare(pair: Comparison, before: int, index: int) -> Iterator[Finding]:
+    old, new = pair.old, pair.new
+    old_kind, kind = old.ops[before].kind, new.ops[index].kind
+    if old_kind != kind:
+        yield from pair.at_node(rules.NODE_TYPE, before, index, [Change("type", old_kind, kind)])
+        return
+    if kind == "kernel" and old.device != new.device:
+        yield from pair.at_node(rules.KERNEL_DEVICE, before, index, [Change("device", old.device, new.device)])
+    yield from pair.test(before, index)
+    if kind == "conditional":
+        ranks = bisect_left(old.conditionals, before), bisect_left(new.conditionals, index)
+        if ranks[0] != ranks[1]:
+            yield from pair.at_node(rules.CONDITIONAL_ORDER, before, index, [Change("earlier conditionals", *ranks)])
+    if new.ops[index].bodies:
+        for inner in pair.bodies(before, index):
+            yield from walk(inner)

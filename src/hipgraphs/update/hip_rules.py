@@ -1,0 +1,189 @@
+"""What AMD's runtime refuses in an update, and what it accepts and gets wrong, by version."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.nested import Alloc, Conditional
+from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.update.result import UpdateResult as Result
+from hipgraphs.update.rule import BOTH_CALLS, Change, RuleBook, changed, changed_fields
+from hipgraphs.update.sameness import field_changes
+
+SIX = ("hip-6.3", "hip-6.4")
+RELEASED = (*SIX, "hip-7.2")
+DEVELOPMENT = ("hip-dev",)
+MEASURED = "measured on AMD's runtime over the HSA stand-in"
+SOURCE = "read from ROCm/rocm-systems at 0036a956"
+BOOK = RuleBook("hip", RELEASED + DEVELOPMENT, MEASURED)
+ALIGN = "If the graphs differ only in the order they were built, hipgraphs.align(old, new, driver='hip') fixes this."
+ANEW = "Instantiate the new graph."
+_IN_DEVELOPMENT: dict[str, Any] = {"drivers": DEVELOPMENT, "evidence": SOURCE}
+
+NODE_COUNT = BOOK.add(
+    "node-count", Result.TOPOLOGY_CHANGED, "The graphs must have the same number of nodes.",
+    "Keep optional nodes in both graphs and disable them, or instantiate the new graph.",
+)  # fmt: skip
+NODE_TYPE = BOOK.add(
+    "node-type", Result.NODE_TYPE_CHANGED,
+    "HIP pairs nodes by their place in a first-in, first-out order, and paired nodes must be of the same type.", ALIGN,
+)  # fmt: skip
+DEVICE = BOOK.add(
+    "device", Result.UNSUPPORTED_FUNCTION_CHANGE,
+    "Only host and empty nodes can come from a graph that was made under another device.",
+    "Instantiate the new graph on its own device.",
+)  # fmt: skip
+
+
+@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Keep each side on the host or on the device.")
+def copy_direction(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A copy must keep its declared direction."""
+    return changed_fields(old, new, "direction")
+
+
+@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, ANEW, **_IN_DEVELOPMENT)
+def copy_form(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A 1D copy node cannot become a 2D or 3D one, or the reverse."""
+    return _form_change(old, new)
+
+
+DEPENDENCY_COUNT = BOOK.add(
+    "dependency-count", Result.TOPOLOGY_CHANGED, "Paired nodes must have the same number of dependencies.", ALIGN,
+    drivers=RELEASED,
+)  # fmt: skip
+DEPENDENCY_SET = BOOK.add(
+    "dependency-set", Result.TOPOLOGY_CHANGED, "Paired nodes must depend on paired nodes, in any order.", ALIGN,
+    **_IN_DEVELOPMENT,
+)  # fmt: skip
+CHILD_STRUCTURE = BOOK.add(
+    "child-structure", Result.TOPOLOGY_CHANGED,
+    "A child graph must have the same node types and edges, node by node in creation order.", ALIGN, **_IN_DEVELOPMENT,
+)  # fmt: skip
+CHILD_NODE_TYPE = BOOK.add(
+    "child-node-type", Result.PARAMETERS_CHANGED,
+    "In a child graph, a kernel and a memset cannot take each other's place in creation order.", ALIGN, drivers=SIX,
+)  # fmt: skip
+
+
+@BOOK.on("kernel", Result.NOT_SUPPORTED, "Give both kernels the same launch bounds.", drivers=RELEASED)
+def launch_bounds(old: Any, new: Any) -> list[Change]:
+    """The new block must fit the launch bounds of the old kernel."""
+    if type(new) is KernelLaunch and new.config.threads > (old.kernel.max_threads or new.config.threads):
+        return [Change("threads in a block", f"at most {old.kernel.max_threads}", new.config.threads)]
+    return []
+
+
+@BOOK.on("kernel", Result.PARAMETERS_CHANGED, ANEW, **_IN_DEVELOPMENT)
+def cooperative(old: Any, new: Any) -> list[Change]:
+    """A kernel cannot become cooperative, or stop being so."""
+    return changed_fields(old.config, new.config, "cooperative") if type(new) is KernelLaunch else []
+
+
+@BOOK.on(
+    "memset", Result.PARAMETERS_CHANGED, "Allocate with pitched=True, or use 1D memsets or a kernel.",
+    drivers=RELEASED, calls=BOTH_CALLS,
+)  # fmt: skip
+def memset_2d(old: Memset, new: Memset) -> list[Change]:
+    """A 2D memset, even an unchanged one, is accepted only within the rows of a pitched allocation."""
+    if not new.is_2d:
+        return []
+    if new.dst.allocation.pitched is None:
+        return [Change("dst", _shape(old), f"{_shape(new)} in memory that is not pitched")]
+    row_bytes, rows = new.dst.allocation.pitched
+    if new.width * new.element_size > row_bytes or new.height > rows:
+        return [Change("dst", _shape(old), f"{_shape(new)} in an allocation of {rows} rows of {row_bytes} bytes")]
+    return []
+
+
+@BOOK.on("memset", Result.PARAMETERS_CHANGED, "Use 1D memsets or a kernel.", calls=BOTH_CALLS, **_IN_DEVELOPMENT)
+def memset_shape(old: Memset, new: Memset) -> list[Change]:
+    """A 2D memset must have the rows, and the bytes in a row, of the node that it replaces."""
+    return changed("dst", _shape(old), _shape(new)) if new.is_2d else []
+
+
+@BOOK.on("memset", Result.PARAMETERS_CHANGED, ANEW, calls=BOTH_CALLS, **_IN_DEVELOPMENT)
+def memset_device(old: Memset, new: Memset) -> list[Change]:
+    """A memset's memory cannot move to another device."""
+    return changed("dst device", old.dst.allocation.device, new.dst.allocation.device)
+
+
+@BOOK.on("conditional", Result.NOT_SUPPORTED, ANEW, evidence="hipgraphs' own: HIP has no conditional nodes")
+def conditional_form(old: Conditional, new: Conditional) -> list[Change]:
+    """A conditional node must keep its mode and its number of bodies."""
+    return changed_fields(old, new, "mode") + changed("bodies", len(old.bodies), len(new.bodies))
+
+
+REWIRED = BOOK.add(
+    "rewired", None, "Other edges with the same dependency counts are accepted, and the old edges still run.", ALIGN,
+    drivers=RELEASED,
+)  # fmt: skip
+PARTIAL_WRITE = BOOK.add(
+    "partial-write", None, "A refused update has already changed the nodes before the one that it blames.",
+    "Check before calling the driver, as Executable.update does.", even_if_refused=True,
+)  # fmt: skip
+CHILD_STALE = BOOK.add(
+    "child-stale", None, "A change inside a child graph is accepted, but the old values may still run.",
+    "Put the child's nodes in the graph itself, or instantiate the new graph.", drivers=RELEASED,
+)  # fmt: skip
+CHILD_CRASH = BOOK.add(
+    "child-crash", None, "A child graph with more nodes, or with nodes of other types, can crash the runtime.", ANEW,
+    drivers=SIX, even_if_refused=True,
+)  # fmt: skip
+
+
+@BOOK.on("memcpy", None, ANEW, drivers=RELEASED, calls=BOTH_CALLS, even_if_refused=True)
+def copy_form_mixed(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A 1D copy paired with a 2D or 3D one has no stable verdict, and can crash at launch."""
+    return _form_change(old, new)
+
+
+@BOOK.on("memcpy", None, "Use pinned memory in both graphs.", drivers=("hip-7.2",), calls=BOTH_CALLS)
+def copy_skipped(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A 1D copy that used pageable memory, or two devices, and no longer does is accepted, and never runs."""
+    if old.flat and new.flat and _is_staged(old) and not _is_staged(new):
+        return [Change("memory", _route(old), _route(new))]
+    return []
+
+
+@BOOK.on("memcpy", None, ANEW, calls=("setter",))
+def setter_direction(old: Memcpy, new: Memcpy) -> list[Change]:
+    """The copy setters cannot be relied on to change a copy's direction."""
+    return changed_fields(old, new, "direction")
+
+
+@BOOK.on("memset", None, "View the memory as bytes, or use a kernel.", drivers=RELEASED, calls=BOTH_CALLS)
+def memset_overrun(old: Memset, new: Memset) -> list[Change]:
+    """A 2D memset of 2 or 4-byte elements writes past each row, unless its width is a multiple of 16."""
+    if new.is_2d and new.element_size > 1 and new.width % 16 and new.pitch != new.width * new.element_size:
+        return [Change("width", old.width, new.width)]
+    return []
+
+
+@BOOK.on("kernel", None, ANEW, drivers=RELEASED, calls=BOTH_CALLS)
+def cooperative_ignored(old: Any, new: Any) -> list[Change]:
+    """A change of the cooperative flag is accepted, and not applied."""
+    return changed_fields(old.config, new.config, "cooperative") if type(new) is KernelLaunch else []
+
+
+@BOOK.on("alloc", None, "Use buffers that live outside the graph, or instantiate the new graph.", evidence=SOURCE)
+def alloc_ignored(old: Alloc, new: Alloc) -> list[Change]:
+    """Allocation nodes are not updated, so the new graph's nodes would use memory that was never allocated."""
+    return field_changes(old, new)
+
+
+def _form_change(old: Memcpy, new: Memcpy) -> list[Change]:
+    return changed("form", *("1D" if copy.flat else "2D or 3D" for copy in (old, new)))
+
+
+def _shape(memset: Memset) -> str:
+    return f"{memset.height} rows of {memset.width * memset.element_size} bytes"
+
+
+def _is_staged(copy: Memcpy) -> bool:
+    dst, src = copy.dst.allocation, copy.src.allocation
+    return "pageable" in (dst.space, src.space) or (dst.space == src.space == "device" and dst.device != src.device)
+
+
+def _route(copy: Memcpy) -> str:
+    return f"{copy.src.space} to {copy.dst.space}"

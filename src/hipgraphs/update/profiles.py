@@ -1,0 +1,60 @@
+"""The drivers that the checker knows, by name and by version."""
+
+from __future__ import annotations
+
+import functools
+import re
+import warnings
+
+from hipgraphs.errors import ArgumentError, DriverWarning, GraphError
+from hipgraphs.update import cuda_rules, cuda_walk, hip_rules, hip_walk
+from hipgraphs.update.comparison import Profile
+
+RULES = (*cuda_rules.BOOK.rules, *hip_rules.BOOK.rules)
+VENDORS = ("cuda", "hip")
+_MEASURED = {"cuda": {(13, 0): "cuda"}, "hip": {(6, 3): "hip-6.3", (6, 4): "hip-6.4", (7, 2): "hip-7.2"}}
+
+
+def _hip(name: str) -> Profile:
+    return Profile(name, "hip", tuple(rule for rule in RULES if name in rule.drivers), hip_walk.walk)
+
+
+_CUDA_WITH_PRIORITIES = Profile("cuda", "cuda", tuple(cuda_rules.BOOK.rules), cuda_walk.walk)
+PROFILES = {
+    "cuda": _CUDA_WITH_PRIORITIES.without(cuda_rules.priority.id),
+    # Every released version at once, so that what is safe here is safe on each.
+    "hip": Profile("hip", "hip", tuple(r for r in RULES if {*r.drivers} & {*hip_rules.RELEASED}), hip_walk.walk),
+    **{name: _hip(name) for name in hip_rules.RELEASED + hip_rules.DEVELOPMENT},
+}
+
+
+def find_profile(driver: object, priorities: bool = False) -> Profile:
+    """The profile with this name, or else the nearest to a version such as "hip-7.1.1"."""
+    if isinstance(driver, Profile):
+        return driver
+    if not isinstance(driver, str):
+        raise ArgumentError(f'driver is a name such as "cuda" or "hip-7.2", not {type(driver).__name__}')
+    profile = PROFILES.get(driver) or _nearest(driver)
+    return _CUDA_WITH_PRIORITIES if priorities and profile.vendor == "cuda" else profile
+
+
+def is_measured(vendor: str, version: tuple[int, int]) -> bool:
+    return version in _MEASURED[vendor]
+
+
+@functools.cache  # so that it warns once
+def _nearest(driver: str) -> Profile:
+    match = re.fullmatch(r"(cuda|hip)-([0-9]{1,3})(?:\.([0-9]{1,3})(?:\.[0-9]+)*)?", driver)
+    if not match:
+        raise GraphError(f"unknown driver {driver!r}; the drivers are {', '.join(PROFILES)}")
+    vendor, version = match[1], (int(match[2]), int(match[3] or 0))
+    known = min(_MEASURED[vendor], key=lambda other: (abs(other[0] - version[0]), abs(other[1] - version[1])))
+    name = _MEASURED[vendor][known]
+    if known != version:
+        warnings.warn(
+            f"Nobody has measured {driver}, so updates are checked by the rules of {name}. "
+            "`hipgraphs fuzz` compares them with your driver.",
+            DriverWarning,
+            stacklevel=4,
+        )
+    return PROFILES[name]

@@ -1,0 +1,96 @@
+"""What a rule is, and what it finds."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import attrs
+
+from hipgraphs.model.snapshot import Path
+from hipgraphs.update.result import UpdateResult
+
+Call = Literal["update", "setter"]
+"""The driver's whole-graph update, or its setter for one node."""
+
+BOTH_CALLS: tuple[Call, ...] = ("update", "setter")
+
+
+class Change(NamedTuple):
+    field: str
+    old: Any
+    new: Any
+
+
+Test = Callable[[Any, Any], Sequence[Change]]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Rule:
+    """One reason for a driver to refuse with `code` or, with no code, a hazard: a way for it to go wrong.
+
+    A rule with a `test` compares two ops of its `kind`. Any other is about structure, and its driver's walk applies it.
+    """
+
+    id: str
+    code: UpdateResult | None
+    summary: str
+    remedy: str
+    evidence: str
+    drivers: tuple[str, ...]
+    calls: tuple[Call, ...] = ("update",)
+    kind: str | None = None
+    test: Test | None = None
+    even_if_refused: bool = False
+
+    def __repr__(self) -> str:
+        return f"<rule {self.id}>"
+
+
+@attrs.frozen
+class Finding:
+    """A rule that an update meets, at the node `at` of the new graph, which is paired with `old_at`.
+
+    `at` is empty for the graph as a whole. `path` and `from_path` are what the driver blames, which may be less.
+    """
+
+    rule: Rule
+    changes: tuple[Change, ...]
+    at: Path
+    old_at: Path | None
+    path: Path | None
+    from_path: Path | None = None
+
+    def __str__(self) -> str:
+        return f"{self.rule.id}: {self.rule.summary}"
+
+
+class RuleBook:
+    """One vendor's rules, in the order that its driver applies them to a pair of nodes."""
+
+    def __init__(self, vendor: str, drivers: tuple[str, ...], evidence: str) -> None:
+        self.vendor = vendor
+        self.rules: list[Rule] = []
+        self._defaults: dict[str, Any] = {"drivers": drivers, "evidence": evidence}
+
+    def add(self, name: str, code: UpdateResult | None, summary: str, remedy: str, **details: Any) -> Rule:
+        self.rules.append(Rule(f"{self.vendor}.{name}", code, summary, remedy, **self._defaults | details))
+        return self.rules[-1]
+
+    def on(self, kind: str, code: UpdateResult | None, remedy: str, **details: Any) -> Callable[[Test], Rule]:
+        """Makes a rule of a function: its name is the rule's, and its docstring the summary."""
+
+        def register(test: Test) -> Rule:
+            summary = " ".join((inspect.getdoc(test) or "").split())
+            return self.add(test.__name__.replace("_", "-"), code, summary, remedy, kind=kind, test=test, **details)
+
+        return register
+
+
+def changed(field: str, old: Any, new: Any) -> list[Change]:
+    return [] if old == new else [Change(field, old, new)]
+
+
+def changed_fields(old: Any, new: Any, *fields: str) -> list[Change]:
+    return [Change(f, getattr(old, f), getattr(new, f)) for f in fields if getattr(old, f) != getattr(new, f)]

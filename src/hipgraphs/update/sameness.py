@@ -1,0 +1,50 @@
+"""Whether two nodes, or two graphs, tell the driver the same."""
+
+from __future__ import annotations
+
+from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.op import Op
+from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.update.rule import Change
+
+
+def same_work(old: Op, new: Op) -> bool:
+    if old is new:
+        return True
+    if type(old) is KernelLaunch and type(new) is KernelLaunch and old.config is new.config:
+        return old.packed == new.packed and old.kernel == new.kernel
+    if type(old) is not type(new) or len(old.bodies) != len(new.bodies):
+        return False
+    return not field_changes(old, new) and all(map(same_graph, old.bodies, new.bodies))
+
+
+def same_graph(old: Snapshot, new: Snapshot) -> bool:
+    """The same work at each place in creation order, and the same edges in any order."""
+    if len(old.ops) != len(new.ops) or not all(map(same_work, old.ops, new.ops)):
+        return False
+    return same_wiring(old, new) or (edge_set(old) == edge_set(new) and old.edge_kinds == new.edge_kinds)
+
+
+def same_wiring(old: Snapshot, new: Snapshot) -> bool:
+    """The same edges in the same order, so that every driver pairs each node with the one at its own place."""
+    return (
+        len(old.ops) == len(new.ops)
+        and old.sources == new.sources
+        and old.targets == new.targets
+        and old.edge_kinds == new.edge_kinds
+        and old.exit_order == new.exit_order
+    )
+
+
+def edge_set(graph: Snapshot) -> set[tuple[int, int]]:
+    return set(zip(graph.sources, graph.targets, strict=True))
+
+
+def field_changes(old: Op, new: Op) -> list[Change]:
+    """The fields that differ between two ops of one kind. The graphs that they hold are not compared."""
+    before, after = old.fields(), new.fields()
+    return [
+        Change(name, before.get(name), after.get(name))
+        for name in before | after
+        if name not in ("graph", "bodies") and before.get(name) != after.get(name)
+    ]

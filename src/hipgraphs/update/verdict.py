@@ -1,0 +1,84 @@
+"""What a driver will answer to an update, and whether the result will be right."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import attrs
+
+from hipgraphs.model.op import Opaque
+from hipgraphs.model.snapshot import Node, Path, Snapshot
+from hipgraphs.update.comparison import UNPAIRED, Comparison
+from hipgraphs.update.explain import explain
+from hipgraphs.update.result import UpdateResult
+from hipgraphs.update.rule import Finding
+
+
+@attrs.frozen(eq=False, slots=False, repr=False)
+class Verdict:
+    """`refusal` is why the driver refuses, if it does. `hazards` are the ways in which it goes wrong silently."""
+
+    comparison: Comparison
+    refusal: Finding | None
+    hazards: tuple[Finding, ...]
+
+    @property
+    def driver(self) -> str:
+        return self.comparison.profile.name
+
+    @property
+    def code(self) -> UpdateResult:
+        return (self.refusal and self.refusal.rule.code) or UpdateResult.SUCCESS
+
+    @property
+    def safe(self) -> bool:
+        """Accepted, and with no hazard."""
+        return self.refusal is None and not self.hazards
+
+    @property
+    def path(self) -> Path | None:
+        """Creation indices, through child graphs, of the new graph's node that the driver blames."""
+        return self.refusal.path if self.refusal else None
+
+    @property
+    def from_path(self) -> Path | None:
+        """The same for the dependency that CUDA blames for a mismatched edge."""
+        return self.refusal.from_path if self.refusal else None
+
+    @property
+    def node(self) -> Node | None:
+        return None if self.path is None else self.comparison.new.node_at(self.path)
+
+    @property
+    def from_node(self) -> Node | None:
+        return None if self.from_path is None else self.comparison.new.node_at(self.from_path)
+
+    @cached_property
+    def pairing(self) -> dict[Node, Node]:
+        """For each node of the new graph that the driver pairs, the old graph's node."""
+        pair = self.comparison
+        return {pair.new.nodes[new]: pair.old.nodes[old] for new, old in enumerate(pair.old_of) if old != UNPAIRED}
+
+    @cached_property
+    def unknowns(self) -> tuple[str, ...]:
+        """What the two graphs did not let the checker see."""
+        return tuple(dict.fromkeys([*_unknowns(self.comparison.old), *_unknowns(self.comparison.new)]))
+
+    def __bool__(self) -> bool:
+        return self.safe
+
+    def __str__(self) -> str:
+        return explain(self)
+
+    def __repr__(self) -> str:
+        where = "" if self.path is None else f" at {self.comparison.new.describe(self.path)}"
+        hazards = "".join(f", hazard {rule}" for rule in dict.fromkeys(hazard.rule.id for hazard in self.hazards))
+        return f"<Verdict {self.code.name} on {self.driver}{where}{hazards}>"
+
+
+def _unknowns(graph: Snapshot) -> list[str]:
+    found = list(graph.unknowns)
+    if Opaque in graph.op_types:
+        kinds = dict.fromkeys(op.kind for op in graph.ops if isinstance(op, Opaque))
+        found += [f"the parameters of {kind} nodes, which hipgraphs does not model" for kind in kinds]
+    return found + [unknown for body in dict.fromkeys(graph.bodies) for unknown in _unknowns(body)]

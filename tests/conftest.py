@@ -1,0 +1,62 @@
+"""Devices for tests: the CPU, AMD's runtime (over the HSA stand-in where there is no AMD GPU), and NVIDIA's driver."""
+
+import os
+import tempfile
+
+import hsa_standin
+
+# First, because it may restart the interpreter with the runtime's own C++ library.
+STANDIN_MISSING = hsa_standin.activate()
+
+import functools  # noqa: E402
+
+import pytest  # noqa: E402
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+import hipgraphs as hg  # noqa: E402
+
+os.environ.setdefault("HIPGRAPHS_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"hipgraphs-tests-{os.getuid()}"))
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+KINDS = ["cpu", pytest.param("hip", marks=pytest.mark.hip), pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "hip: needs AMD's HIP runtime")
+    config.addinivalue_line("markers", "standin: needs the HSA stand-in's controls")
+    config.addinivalue_line("markers", "cuda: needs an NVIDIA GPU")
+
+
+@functools.cache
+def why_missing(marker):
+    if marker == "standin" or (marker == "hip" and not os.path.exists("/dev/kfd")):
+        return STANDIN_MISSING
+    try:
+        hg.device(marker)
+    except hg.DeviceError as error:
+        return str(error)
+    return None
+
+
+def pytest_runtest_setup(item):
+    for marker in ("hip", "standin", "cuda"):
+        if item.get_closest_marker(marker) and (reason := why_missing(marker)):
+            if marker != "cuda" and os.environ.get("CI"):
+                pytest.fail(f"CI must run on AMD's runtime: {reason}", pytrace=False)
+            pytest.skip(reason)
+
+
+@pytest.fixture(scope="session", params=KINDS)
+def dev(request):
+    """Each kind of device in turn."""
+    return hg.device(request.param)
+
+
+@pytest.fixture(scope="session", params=KINDS[1:])
+def gpu(request):
+    """Each real driver in turn."""
+    return hg.device(request.param)
