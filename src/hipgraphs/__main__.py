@@ -1,0 +1,5 @@
+"""`python -m hipgraphs`."""
+
+from hipgraphs.cli.main import main
+
+raise SystemExit(main())
