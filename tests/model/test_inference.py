@@ -40,9 +40,7 @@ def test_arrays_that_share_memory_conflict():
     assert edges(g) == [(0, 1)]
 
 
-@pytest.mark.parametrize(
-    "add", [lambda g: g.host(print), lambda g: g.record(Event()), lambda g: g.wait(Event())]
-)
+@pytest.mark.parametrize("add", [lambda g: g.host(print), lambda g: g.record(Event()), lambda g: g.wait(Event())])
 def test_a_node_that_may_touch_anything_is_ordered_against_all(add):
     g = Graph()
     g.memset(floats(), 0)
@@ -96,9 +94,7 @@ def build_random(seed, buffers, length):
     for node in range(length):
         reads = [random_view(rng, False) for _ in range(rng.randrange(3))]
         writes = [random_view(rng, True) for _ in range(2) if rng.random() < writing]
-        read, written = (
-            {(b, i) for b, part in views for i in range(SIZE)[part]} for views in (reads, writes)
-        )
+        read, written = ({(b, i) for b, part in views for i in range(SIZE)[part]} for views in (reads, writes))
         stated = {"reads": [buffers[b][s] for b, s in reads], "writes": [buffers[b][s] for b, s in writes]}
         if anything := rng.random() < (0.1 if explicit > 0.5 and seed % 3 == 0 else 0.005):
             stated = {}
@@ -187,9 +183,7 @@ def built(steps):
     return g
 
 
-@pytest.mark.parametrize(
-    "shape", [chain, fan, fill_and_reread, read_whole_then_write_slices, read_slices_then_whole]
-)
+@pytest.mark.parametrize("shape", [chain, fan, fill_and_reread, read_whole_then_write_slices, read_slices_then_whole])
 def test_building_is_near_linear(shape):
     def seconds_per_node(count):
         steps, start = shape(count), time.process_time()

@@ -11,7 +11,7 @@ from hipgraphs.backends.compilers import hiprtc
 from hipgraphs.model.kernel import Kernel
 
 hip = pytest.importorskip("hip", reason="hip-python is not installed").hip
-pytestmark = pytest.mark.hip
+pytestmark = pytest.mark.standin
 
 N = 256
 SOURCE = """
@@ -91,8 +91,6 @@ class Gpu:
 
 @pytest.fixture(params=[0, 1])
 def gpu(request):
-    if not hsa_standin.is_active():
-        pytest.skip("HIP runs on a real GPU here, not on the stand-in")
     with contextlib.ExitStack() as cleanup:
         yield Gpu(request.param, cleanup)
         ok(hip.hipDeviceSynchronize())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
-from hipgraphs.errors import GraphError
+from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.model.limits import MAX_BUFFER_BYTES
 
 if TYPE_CHECKING:
@@ -71,6 +71,11 @@ class Allocation:
         self.readonly = readonly
         self.name = name
         self.closed = False
+
+    def __getstate__(self) -> object:
+        if self.origin == "real":  # a copy would have this address, and not keep the memory there alive
+            raise ArgumentError("a buffer cannot be pickled or deep-copied; use .numpy() for its contents")
+        return super().__getstate__()
 
     @classmethod
     def modelled(

@@ -8,6 +8,8 @@ from collections.abc import Collection
 _QUICK_LOOK = 16
 _SEARCH_BUDGET = 48
 _MAX_LANDMARKS = 1024
+_LANDMARK_STEP_COST = 8
+_BYTES_PER_STEP = 32
 
 
 class Ancestry:
@@ -17,12 +19,13 @@ class Ancestry:
     searches stop. That keeps long skip connections from making the whole quadratic.
     """
 
-    __slots__ = ("_landmarks", "_last_out_of_order", "_size_at_landmark", "exits", "parents")
+    __slots__ = ("_debt", "_landmarks", "_last_out_of_order", "_size_at_landmark", "exits", "parents")
 
     def __init__(self) -> None:
         self.parents: list[tuple[int, ...]] = []
         self._landmarks: dict[int, bytes] = {}
         self._size_at_landmark = 0
+        self._debt = 0  # the steps of long searches that must pay for the last landmark before the next
         self._last_out_of_order = -1  # a later node is an ancestor only of nodes later still
         self.exits: dict[int, None] = {}
 
@@ -82,7 +85,10 @@ class Ancestry:
             if not missing:
                 break
         if queue and steps > _SEARCH_BUDGET + 4 * len(starts):
-            self._leave_landmark(queue[0])
+            self._debt -= steps
+            if self._debt <= 0:
+                self._debt = 0
+                self._leave_landmark(queue[0])
         return wanted - missing
 
     def _leave_landmark(self, start: int) -> None:
@@ -93,10 +99,12 @@ class Ancestry:
         inherited = b""
         while pending:
             node = -heapq.heappop(pending)
+            self._debt += _LANDMARK_STEP_COST
             if _has_bit(inherited, node):
                 continue
             if node in self._landmarks:
                 inherited = _union(inherited, self._landmarks[node])
+                self._debt += len(inherited) // _BYTES_PER_STEP
                 continue
             for parent in self.parents[node]:
                 if not _has_bit(bits, parent):

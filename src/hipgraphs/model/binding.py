@@ -36,10 +36,18 @@ def bound(snapshot: Snapshot, buffers: Mapping[Any, Any]) -> Snapshot:
         end = new.allocation.address + new.allocation.nbytes if new.allocation.pitched else new.end
         if end - new.address < old.allocation.nbytes:
             raise GraphError(f"{new} is too small for {key!r}, which has {old.allocation.nbytes:,} bytes")
-        if not new.contiguous and new.strides != old.strides:
+        if not new.contiguous and not _strided_alike(old, new):
             raise GraphError(f"{new} is strided differently from {key!r}")
         moves[old.allocation] = new
     return snapshot.substituted(mover(moves))
+
+
+def _strided_alike(old: Buffer, new: Buffer) -> bool:
+    """A placeholder found by its name is plain bytes, so only its allocation knows the pitch."""
+    rows = old.allocation.pitched
+    if rows is None:
+        return new.strides == old.strides
+    return [stride for _, stride in new.axes()] == [1, old.allocation.nbytes // rows[1]]
 
 
 def mover(moves: Mapping[Allocation, Buffer]) -> Callable[[Any], Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -120,6 +120,8 @@ class KernelLaunch(Op):
         priority: Any = 0,
         cluster: Any = None,
     ) -> KernelLaunch:
+        if not isinstance(args, Iterable):
+            raise ArgumentError(f"args is a tuple of the kernel's arguments, not {type(args).__name__}")
         return kernel_launch(kernel, tuple(args), launch_config(grid, block, shared, cooperative, priority, cluster))
 
     def arguments(self) -> dict[str, Any]:
@@ -182,6 +184,7 @@ def kernel_launch(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> K
     try:
         signature = kernel.signature
         if signature.numbers_only and config.threads <= (kernel.max_threads or MAX_THREADS):
+            hash(args)  # an array of one element would pack as a number
             values = [*args]
             for position, dtype, _ in signature.pointers:
                 buffer = values[position]

@@ -12,7 +12,7 @@ from hipgraphs.model.allocation import Allocation
 from hipgraphs.model.buffer import Buffer
 from hipgraphs.model.foreign import as_buffer
 from hipgraphs.model.limits import MAX_NESTING
-from hipgraphs.model.op import Access, Op
+from hipgraphs.model.op import Access, Op, all_accesses
 from hipgraphs.model.params import Param, as_int
 from hipgraphs.model.snapshot import Node, Snapshot, snapshot_of
 
@@ -30,14 +30,7 @@ class _Holder(Op):
         return tuple(param for body in self.bodies for param in body.params.values())
 
     def accesses(self) -> list[Access] | None:
-        found: dict[Access, None] = {}
-        for body in self.bodies:
-            for op in body.ops:
-                inner = op.accesses()
-                if inner is None:
-                    return None
-                found.update(dict.fromkeys(inner))
-        return list(found)
+        return all_accesses(body.accesses for body in self.bodies)
 
 
 def _as_body(graph: Any, role: str, forbidden: tuple[str, ...], *, throughout: bool) -> Snapshot:

@@ -100,6 +100,15 @@ def strided_accesses(address: int, axes: list[tuple[int, int]], writes: bool) ->
     return [(start, start + width, writes) for start in starts]
 
 
+def all_accesses(parts: Iterable[list[Access] | None]) -> list[Access] | None:
+    found: dict[Access, None] = {}
+    for part in parts:
+        if part is None:
+            return None
+        found.update(dict.fromkeys(part))
+    return list(found)
+
+
 def buffer_accesses(buffers: Iterable[Buffer], writes: bool) -> list[Access]:
     return [run for b in buffers if b.end > b.start for run in strided_accesses(b.address, b.axes(), writes)]
 

@@ -13,7 +13,7 @@ import attrs
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.model.allocation import Allocation
 from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.op import Op
+from hipgraphs.model.op import Access, Op, all_accesses
 from hipgraphs.model.params import Param, value_of
 
 _Match = TypeVar("_Match")
@@ -140,6 +140,10 @@ class Snapshot:
         return {param.name: param for param in chain.from_iterable(map(attrgetter("params"), self.ops))}
 
     @cached_property
+    def accesses(self) -> list[Access] | None:
+        return all_accesses(op.accesses() for op in self.ops)
+
+    @cached_property
     def allocations(self) -> tuple[Allocation, ...]:
         """Each allocation used, here or in a body, in order of first use."""
         operands = map(value_of, dict.fromkeys(chain.from_iterable(map(attrgetter("operands"), self.ops))))
@@ -216,7 +220,13 @@ class Snapshot:
         return attrs.evolve(self, ops=tuple(ops)) if changes else self
 
     def substituted(self, replace: Callable[[Any], Any]) -> Snapshot:
-        return attrs.evolve(self, ops=tuple(op.substituted(replace) for op in self.ops))
+        ops: list[Op] = []
+        try:
+            for op in self.ops:
+                ops.append(op.substituted(replace))
+        except GraphError as error:
+            raise type(error)(f"{self.describe((len(ops),))}: {error}") from None
+        return attrs.evolve(self, ops=tuple(ops))
 
     def snapshot(self) -> Snapshot:
         return self

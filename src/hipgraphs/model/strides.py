@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from numbers import Integral
 from typing import Any
 
 from hipgraphs.errors import ArgumentError, GraphError
@@ -90,14 +91,14 @@ def indexed(shape: Shape, strides: Shape, index: Any) -> tuple[int, Shape, Shape
         if part is None:
             kept.append((1, 0))
             continue
-        if not isinstance(part, slice) and (isinstance(part, bool) or not hasattr(type(part), "__index__")):
+        if not isinstance(part, slice) and (isinstance(part, bool) or not isinstance(part, Integral)):
             raise ArgumentError(f"a buffer is indexed by ints and slices, not by {type(part).__name__}")
         count, stride = next(axes)
         if isinstance(part, slice):
             chosen = range(count)[part]
             offset += chosen.start * stride if chosen else 0
             kept.append((len(chosen), chosen.step * stride))
-        elif -count <= part < count:
+        elif -count <= int(part) < count:
             offset += operator.index(part) % count * stride
         else:
             raise IndexError(f"index {part} is out of bounds for an axis of size {count}")

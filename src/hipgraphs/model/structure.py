@@ -96,6 +96,11 @@ class Structure:
     def copy(self) -> Self:
         return self.from_snapshot(self.snapshot())
 
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()  # ops are immutable, and memory is referred to
+
     def add(self, op: Op, after: After = None, name: str | None = None) -> Node:
         """Add a node that does `op`. Nothing changes if this raises."""
         nodes = self._nodes
@@ -109,6 +114,8 @@ class Structure:
                 dependencies = None
             elif type(after) is list and len(after) == 1 and self._owns(after[0]):
                 dependencies = [after[0].index]
+                if len(self._sources) >= MAX_EDGES:
+                    self._check_edge_room(1)
             else:
                 dependencies = self._stated_dependencies(after)
             if op.params:

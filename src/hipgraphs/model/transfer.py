@@ -262,7 +262,11 @@ def _bit_pattern(value: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
         raise ArgumentError(f"the value is a number, not {type(value).__name__}")
     if dtype.kind in "iub" and not isinstance(value, int | np.integer | np.bool_):
         raise ArgumentError(f"dst holds {dtype}, but the value {value!r} is not an integer")
+    if dtype.kind != "c" and isinstance(value, complex | np.complexfloating):
+        raise ArgumentError(f"dst holds {dtype}, but the value {value!r} is complex")
     try:
+        if dtype.kind == "b" and value not in (0, 1):
+            raise OverflowError
         with np.errstate(over="raise"):
             data = np.array(int(value) if dtype.kind in "iu" else value, dtype).tobytes()  # type: ignore[arg-type]
     except (OverflowError, FloatingPointError, TypeError):
