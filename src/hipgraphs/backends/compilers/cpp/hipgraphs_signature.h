@@ -4,12 +4,26 @@
 
 namespace hipgraphs {
 
-template <class... Parameters> struct List { static constexpr int count = sizeof...(Parameters); };
+template <int... positions> struct Positions {
+  typedef Positions<positions..., (sizeof...(positions) + positions)...> twice;
+  typedef Positions<positions..., (sizeof...(positions) + positions)..., 2 * sizeof...(positions)> twice_and_one;
+};
+template <int count, bool odd = count % 2> struct UpTo { typedef typename UpTo<count / 2>::type::twice type; };
+template <int count> struct UpTo<count, true> { typedef typename UpTo<count / 2>::type::twice_and_one type; };
+template <> struct UpTo<0, false> { typedef Positions<> type; };
 
-template <int position, class Parameters> struct At { typedef char type; };
-template <class First, class... Rest> struct At<0, List<First, Rest...>> { typedef First type; };
-template <int position, class First, class... Rest>
-struct At<position, List<First, Rest...>> : At<position - 1, List<Rest...>> {};
+// A parameter is found as a base class. Recursion would be slow, and too deep, for hundreds of them.
+template <int position, class Type> struct Slot { typedef Type type; };
+template <class Numbers, class... Parameters> struct Slots;
+template <int... positions, class... Parameters>
+struct Slots<Positions<positions...>, Parameters...> : Slot<positions, Parameters>... {
+  static constexpr int count = sizeof...(Parameters);
+};
+template <int position, class Type> __host__ __device__ Slot<position, Type> slot(const Slot<position, Type>*);
+template <int position> __host__ __device__ Slot<position, char> slot(...);
+
+template <class... Parameters> using List = Slots<typename UpTo<sizeof...(Parameters)>::type, Parameters...>;
+template <int position, class Parameters> struct At : decltype(slot<position>(static_cast<Parameters*>(nullptr))) {};
 
 template <class Type> struct Number {
   static constexpr char kind = __is_enum(Type) ? 'e' : 'V';
