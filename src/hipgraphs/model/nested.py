@@ -13,7 +13,7 @@ from hipgraphs.model.buffer import Buffer
 from hipgraphs.model.foreign import as_buffer
 from hipgraphs.model.limits import MAX_NESTING
 from hipgraphs.model.op import Access, Op, all_accesses
-from hipgraphs.model.params import Param, as_int
+from hipgraphs.model.params import Param, as_int, value_of
 from hipgraphs.model.snapshot import Node, Snapshot, snapshot_of
 
 Mode = Literal["if", "while", "switch"]
@@ -31,6 +31,12 @@ class _Holder(Op):
 
     def accesses(self) -> list[Access] | None:
         return all_accesses(body.accesses for body in self.bodies)
+
+
+def allocations_of(op: Op) -> list[Allocation]:
+    """Each allocation that an op uses, in its bodies too."""
+    own = [value.allocation for value in map(value_of, op.operands) if type(value) is Buffer]
+    return list(dict.fromkeys(own + [allocation for body in op.bodies for allocation in body.allocations]))
 
 
 def _as_body(graph: Any, role: str, forbidden: tuple[str, ...], *, throughout: bool) -> Snapshot:
@@ -119,6 +125,10 @@ class Conditional(_Holder):
     @property
     def operands(self) -> tuple[Buffer, ...]:
         return (self.state,)
+
+    def chosen_body(self, flag: int) -> int | None:
+        body = flag if self.mode == "switch" else int(not flag)
+        return body if 0 <= body < len(self.bodies) else None
 
     def accesses(self) -> list[Access] | None:
         inner = _Holder.accesses(self)

@@ -1,0 +1,1 @@
+"""What CUDA and HIP share: their C interfaces differ in little but names and struct layouts."""

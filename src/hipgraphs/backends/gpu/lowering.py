@@ -1,0 +1,182 @@
+"""A model graph as a driver's graph: one node for each node, then the edges, all in the model's order."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+
+from hipgraphs.backends.events import event_handle
+from hipgraphs.backends.extension import native
+from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
+from hipgraphs.backends.scratch import scratch_of, standing_in_for
+from hipgraphs.errors import DeviceError, GraphError
+from hipgraphs.model.allocation import Allocation
+from hipgraphs.model.binding import mover
+from hipgraphs.model.buffer import Buffer
+from hipgraphs.model.kernel import Kernel
+from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig
+from hipgraphs.model.nested import Alloc, Child, Free
+from hipgraphs.model.op import Empty, EventRecord, EventWait, HostCall, Op
+from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.model.transfer import Memcpy, Memset
+
+_PINNED_ALLOCATION = _DEVICE_LOCATION = 1
+_ALLOC_PARAMS = struct.Struct("<4I88x2Q")  # type, handle types, location type and id; then the size and the address
+
+
+class Handles:
+    """The driver's node for each path."""
+
+    def __init__(self, top: list[int], nested: dict[Path, int]) -> None:
+        self.top, self.nested = top, nested
+
+    def __getitem__(self, path: Path) -> int:
+        return self.top[path[0]] if len(path) == 1 else self.nested[path]
+
+    def path_of(self, handle: int) -> Path | None:
+        if handle in self.top:
+            return (self.top.index(handle),)
+        return next((path for path, other in self.nested.items() if other == handle), None)
+
+
+class Lowering:
+    """Builds `graph` and owns it, with all else that the driver's nodes use. Call it under the back end's device."""
+
+    def __init__(self, backend: GpuBackend, snapshot: Snapshot) -> None:
+        self.backend = backend
+        self.has_scratch = Alloc in snapshot.op_types
+        self._moves: dict[Allocation, Buffer] = {}
+        self._allocated: dict[Allocation, int] = {}
+        self._nested: dict[Path, int] = {}
+        self.graph = backend.c_create("GraphCreate", 0)
+        try:
+            self.handles = Handles(self.fill(self.graph, snapshot, ()), self._nested)
+        except BaseException:
+            self.destroy_graph()
+            raise
+
+    def destroy_graph(self) -> None:
+        graph, self.graph = self.graph, 0
+        if graph:
+            self.backend.c_status("GraphDestroy", graph)
+
+    def fill(self, graph: int, snapshot: Snapshot, prefix: Path) -> list[int]:
+        backend = self.backend
+
+        def add(index: int) -> int:
+            try:
+                return self.add_node(graph, snapshot.ops[index], (*prefix, index))
+            except (DeviceError, GraphError) as error:
+                raise type(error)(f"{snapshot.describe((index,))}: {error}") from None
+
+        if native is None or self.has_scratch:
+            handles = [add(index) for index in range(len(snapshot.ops))]
+        else:
+            call = backend.address_of("GraphAddKernelNode"), backend.extra_offset, backend.end_mark
+            handles = native.add_nodes(*call, graph, snapshot.ops, KernelLaunch, self._plain_prototype, add)
+        nodes = np.array(handles, np.uint64)
+        sources, targets = (nodes[np.array(ends, np.intp)] for ends in (snapshot.sources, snapshot.targets))
+        for kind, run in _runs_of_one_kind(snapshot):
+            backend.add_edges(graph, sources[run], targets[run], kind)
+        if prefix:
+            self._nested.update(((*prefix, index), handle) for index, handle in enumerate(handles))
+        return handles
+
+    def prototype(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bytes:
+        return self.backend.kernel_struct(self.backend.function(kernel), config)
+
+    def _plain_prototype(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bytes | None:
+        """None sends the node to `add_node`, which sets attributes, and names the node in errors."""
+        try:
+            return None if self.backend.kernel_attributes(config) else self.prototype(kernel, config)
+        except DeviceError:
+            return None
+
+    def add_node(self, graph: int, op: Op, path: Path) -> int:
+        backend = self.backend
+        if isinstance(op, Alloc):
+            return self._allocate(op.buffer.allocation)
+        if isinstance(op, Free):
+            self._allocate(op.buffer.allocation)
+            return backend.c_create("GraphAddMemFreeNode", graph, None, 0, self._moves[op.buffer.allocation].address)
+        if isinstance(op, Empty):
+            return backend.c_create("GraphAddEmptyNode", graph, None, 0)
+        if isinstance(op, Child):
+            return self._add_child(graph, op.graph, path)
+        call = self.node_call(op)
+        node = backend.c_create(call.add, graph, None, 0, *call.arguments)
+        for attribute, value in backend.kernel_attributes(op.config) if isinstance(op, KernelLaunch) else ():
+            backend.c_call("GraphKernelNodeSetAttribute", node, attribute, value.ljust(64, b"\0"))
+        return node
+
+    def can_set(self, op: Op) -> bool:
+        """Whether `node_call` works now that the graph is built."""
+        return not self.has_scratch or all(scratch in self._moves for scratch in scratch_of(op))
+
+    def node_call(self, op: Op) -> NodeCall:
+        backend = self.backend
+        if self.has_scratch and (used := scratch_of(op)):
+            for scratch in used:
+                self._allocate(scratch)
+            op = op.substituted(mover(self._moves))
+        match op:
+            case KernelLaunch():
+                params = _with_arguments(self.prototype(op.kernel, op.config), op.packed, backend)
+                return NodeCall("GraphAddKernelNode", "GraphExecKernelNodeSetParams", (params,))
+            case Memset():
+                return backend.memset_call(op)
+            case Memcpy():
+                return backend.memcpy_call(op)
+            case HostCall():
+                host = struct.pack("PP", ctypes.cast(backend.host_function, ctypes.c_void_p).value, id(op))
+                return NodeCall("GraphAddHostNode", "GraphExecHostNodeSetParams", (host,))
+            case EventRecord() | EventWait():
+                node = f"Event{op.kind.title()}Node"
+                return NodeCall(f"GraphAdd{node}", f"GraphExec{node}SetEvent", (event_handle(backend, op.event),))
+        raise DeviceError(f"{backend.kind} cannot run this kind of node")
+
+    def _add_child(self, graph: int, child: Snapshot, path: Path) -> int:
+        """The driver copies a child graph, so it is filled afterwards: then the handles are those of the copy."""
+        backend, inner = self.backend, ctypes.c_uint64()
+        empty = backend.c_create("GraphCreate", 0)
+        try:
+            node = backend.c_create("GraphAddChildGraphNode", graph, None, 0, empty)
+        finally:
+            backend.c_status("GraphDestroy", empty)
+        backend.c_call("GraphChildGraphNodeGetGraph", node, ctypes.byref(inner))
+        self.fill(inner.value, child, path)
+        return node
+
+    def _allocate(self, scratch: Allocation) -> int:
+        """The driver picks the address, so the node is made early if a node that uses the memory comes before it."""
+        if scratch not in self._allocated:
+            fields = _PINNED_ALLOCATION, 0, _DEVICE_LOCATION, self.backend.ordinal, scratch.nbytes, 0
+            params = ctypes.create_string_buffer(_ALLOC_PARAMS.pack(*fields))
+            self._allocated[scratch] = self.backend.c_create("GraphAddMemAllocNode", self.graph, None, 0, params)
+            self._moves[scratch] = standing_in_for(scratch, _ALLOC_PARAMS.unpack_from(params)[-1])
+        return self._allocated[scratch]
+
+
+def _runs_of_one_kind(snapshot: Snapshot) -> Iterator[tuple[str, slice]]:
+    """CUDA gives all the edges of one call the kind of the first."""
+    if not snapshot.edge_kinds:
+        yield from [("default", slice(None))] if snapshot.sources else []
+        return
+    start = 0
+    for kind, run in groupby(map(snapshot.edge_kind, snapshot.sources, snapshot.targets)):
+        end = start + len(list(run))
+        yield kind, slice(start, end)
+        start = end
+
+
+def _with_arguments(prototype: bytes, packed: bytes, backend: GpuBackend) -> ctypes.Array[ctypes.c_char]:
+    """One block: the parameter struct, the `extra` list that it points to, and that list's size and arguments."""
+    block = ctypes.create_string_buffer(prototype + bytes(48) + packed)
+    extra = ctypes.addressof(block) + len(prototype)
+    struct.pack_into("P", block, backend.extra_offset, extra)
+    struct.pack_into("6P", block, len(prototype), 1, extra + 48, 2, extra + 40, backend.end_mark, len(packed))
+    return block

@@ -1,0 +1,132 @@
+"""A driver's executable graph, lowered node for node."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+from hipgraphs.backends.gpu.backend import UPDATE_FAILED, GpuBackend
+from hipgraphs.backends.gpu.lowering import Handles, Lowering
+from hipgraphs.backends.protocol import Answer, Changes, Hotline, KernelSite, Refused
+from hipgraphs.backends.scratch import scratch_of
+from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.op import Op
+from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.update.check import setter_is_sound
+from hipgraphs.update.comparison import Comparison
+from hipgraphs.update.result import UpdateResult
+
+_SETTABLE = ("kernel", "memset", "memcpy", "host", "record", "wait")
+
+
+class GpuProgram:
+    """`graph` is the driver's graph that the executable was made from. Its setters take no other graph's nodes."""
+
+    writes_left = sys.maxsize
+    hotline: Hotline | None
+    resources: object
+
+    def __init__(
+        self, backend: GpuBackend, graph: Snapshot, flags: int = 0, lower: Callable[..., Lowering] = Lowering
+    ) -> None:
+        self._backend, self._lower = backend, lower
+        self._disabled: set[int] = set()
+        self._tried: list[object] = []
+        self.executable = 0
+        with backend.current():
+            self._first = self._latest = self.resources = lower(backend, graph)
+            self.graph, self.handles = self._first.graph, self._first.handles
+            try:
+                self.executable = backend.c_create("GraphInstantiateWithFlags", self.graph, flags)
+            except BaseException:
+                self.close()
+                raise
+        self.hotline = backend.hotline(self.executable)
+
+    def launch(self, stream: int) -> None:
+        with self._backend.current():
+            self._backend.c_call("GraphLaunch", self.executable, stream)
+
+    def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
+        answer = self._ask_driver(pairing.new)
+        if answer.code:
+            raise Refused(answer)
+        self._follow(pairing)
+        return self.set_disabled(disabled)
+
+    def renumber(self, pairing: Comparison) -> bool:
+        self._follow(pairing)
+        return True
+
+    def _follow(self, pairing: Comparison) -> None:
+        known = self.handles
+        top = known.top if isinstance(pairing.old_of, range) else [known.top[old] for old in pairing.old_of]
+        inner = (pair for bodies in pairing.inner.values() for body in bodies for pair in body.pairs())
+        self.handles = Handles(top, {new: known[old] for old, new in inner})
+
+    def change(self, changes: Changes) -> bool:
+        (profile,) = self._backend.profiles
+        if not all(new.kind in _SETTABLE and setter_is_sound(old, new, profile) for old, new in changes.values()):
+            return False
+        with self._backend.current():
+            for path, (_, op) in changes.items():
+                if not self._latest.can_set(op):
+                    return False
+                call = self._latest.node_call(op)
+                self._backend.c_call(call.set, self.executable, self.handles[path], *call.arguments)
+        return True
+
+    def set_disabled(self, disabled: frozenset[Path]) -> bool:
+        wanted = {self.handles[path] for path in disabled}
+        if wanted != self._disabled:
+            with self._backend.current():
+                for node in wanted ^ self._disabled:
+                    self._backend.c_call("GraphNodeSetEnabled", self.executable, node, node not in wanted)
+            self._disabled = wanted
+        return True
+
+    def kernel_site(self, path: Path, op: Op) -> KernelSite | None:
+        if not isinstance(op, KernelLaunch) or (self._latest.has_scratch and scratch_of(op)):
+            return None
+        return KernelSite(self.handles[path], self._latest.prototype(op.kernel, op.config))
+
+    def close(self) -> None:
+        with self._backend.current():
+            executable, self.executable = self.executable, 0
+            if executable:
+                self._backend.c_status("GraphExecDestroy", executable)
+            self._first.destroy_graph()
+
+    def keeping(self, *things: object) -> GpuProgram:
+        """For callers other than the runtime: hold these until the program is dropped."""
+        self._tried += things
+        return self
+
+    def try_update(self, new: Snapshot) -> Answer:
+        """The driver's own answer, with no check before and no repair after. It is for testing the checker."""
+        self.keeping(new, self.resources)
+        return self._ask_driver(new)
+
+    def try_change(self, path: Path, op: Op) -> int:
+        """The status of the driver's setter, likewise. `path` is in the instantiated graph."""
+        self.keeping(op)
+        with self._backend.current():
+            call = self._latest.node_call(op)
+            return self._backend.c_status(call.set, self.executable, self._first.handles[path], *call.arguments)
+
+    def _ask_driver(self, new: Snapshot) -> Answer:
+        backend = self._backend
+        maker = backend if new.device == backend.ordinal else backend.on_device(new.device)
+        with maker.current():
+            lowering = self._lower(maker, new)
+        with backend.current():
+            try:
+                status, code, node, from_node = backend.update_executable(self.executable, lowering.graph)
+            finally:
+                lowering.destroy_graph()
+        if status != UPDATE_FAILED:
+            backend.check(status, "GraphExecUpdate")
+        if not status:
+            self._latest = self.resources = lowering
+            return Answer(UpdateResult.SUCCESS)
+        return Answer(UpdateResult(code), lowering.handles.path_of(node), lowering.handles.path_of(from_node))

@@ -1,0 +1,1 @@
+"""AMD GPUs, through hip-python and hiprtc."""

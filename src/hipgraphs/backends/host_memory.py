@@ -1,0 +1,39 @@
+"""Memory that the host can reach, and transfers within it."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from hipgraphs.errors import OutOfMemoryError
+from hipgraphs.model.transfer import Memcpy, Memset
+
+_ALIGNMENT = 256  # what the GPUs' allocators give, and kernels with vector loads count on
+
+
+class HostMemory:
+    def __init__(self, nbytes: int) -> None:
+        try:
+            self._array = np.empty(nbytes + _ALIGNMENT, "u1")
+        except MemoryError:
+            raise OutOfMemoryError(f"the host has no room for {nbytes:,} bytes; close buffers that are done") from None
+        self.address = self._array.ctypes.data + -self._array.ctypes.data % _ALIGNMENT
+        self.nbytes = nbytes
+
+
+def array_at(address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any = "u1") -> np.ndarray[Any, Any]:
+    size = np.dtype(dtype).itemsize + sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))
+    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address), 0, strides)
+
+
+def run_memset(op: Memset) -> None:
+    rows = array_at(op.dst.address, (op.height, op.width), (op.pitch, op.element_size), f"u{op.element_size}")
+    rows[...] = op.pattern
+
+
+def run_memcpy(op: Memcpy) -> None:
+    shape = op.depth, op.height, op.width
+    source = array_at(op.src.address, shape, (op.src_pitch * op.src_rows, op.src_pitch, 1))
+    array_at(op.dst.address, shape, (op.dst_pitch * op.dst_rows, op.dst_pitch, 1))[...] = source

@@ -1,0 +1,126 @@
+"""What the runtime needs of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from hipgraphs.backends.finalizers import Finalizers
+from hipgraphs.model.allocation import Space
+from hipgraphs.model.op import Op
+from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.update.comparison import Comparison, Profile
+from hipgraphs.update.result import UpdateResult
+
+Handle = Any
+"""A stream or an event. On a GPU it is the driver's pointer, as an int."""
+
+Changes = Mapping[Path, tuple[Op, Op]]
+"""For each node, what it does now and what it is to do."""
+
+
+class Answer(NamedTuple):
+    """What a driver said to an update, in the checker's terms."""
+
+    code: UpdateResult
+    path: Path | None = None
+    from_path: Path | None = None
+
+
+class Refused(Exception):
+    """The driver refused an update that the checker found safe."""
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        self.answer = answer
+
+
+class Memory(Protocol):
+    """Freed when the last reference to it goes."""
+
+    address: int
+    nbytes: int
+
+
+class Hotline(NamedTuple):
+    """What the extension needs to launch a program and set its kernels' arguments: addresses, mostly of functions."""
+
+    executable: int
+    launch: int
+    set_kernel: int
+    record_event: int
+    get_context: int
+    set_context: int
+    context: int
+    extra_offset: int
+    end_mark: int
+
+
+class KernelSite(NamedTuple):
+    """A kernel node's handle, and its parameter struct with no arguments yet."""
+
+    node: int
+    prototype: bytes
+
+
+class Program(Protocol):
+    """A graph as a driver holds it. The caller keeps the graph's ops and memory alive, and `resources`.
+
+    A method that returns False could not do it soundly. Then, or if it raises, the program is fit only to close.
+    """
+
+    hotline: Hotline | None
+    resources: object
+    """What launches since the latest update use, besides the graph itself."""
+
+    writes_left: int
+    """How many more kernel nodes can be written before the program must be made anew, for drivers that leak."""
+
+    def launch(self, stream: Handle) -> None: ...
+    def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
+        """Become `pairing.new`, which the checker found safe. From here on, paths are that graph's."""
+
+    def renumber(self, pairing: Comparison) -> bool:
+        """Go by the paths of `pairing.new`, and change nothing else."""
+
+    def change(self, changes: Changes) -> bool: ...
+    def set_disabled(self, disabled: frozenset[Path]) -> bool: ...
+    def kernel_site(self, path: Path, op: Op) -> KernelSite | None:
+        """Where the extension may write this kernel node's arguments by itself."""
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """One device. Waiting releases the GIL, and Ctrl-C interrupts it."""
+
+    kind: str
+    ordinal: int
+    name: str
+    profiles: tuple[Profile, ...]
+    """An update must be safe on each."""
+
+    finalizers: Finalizers
+    failures: list[Exception]
+    """What went wrong in launched work, and has not been raised yet."""
+
+    def allocate(self, nbytes: int, space: Space, pitched: tuple[int, int] | None = None) -> Memory: ...
+    def copy(self, dst: int, src: int, nbytes: int, stream: Handle) -> None: ...
+    def zero(self, dst: int, nbytes: int, stream: Handle) -> None: ...
+    def create_stream(self, blocking: bool) -> Handle:
+        """A blocking stream is ordered with the driver's legacy default stream, which PyTorch and CuPy use."""
+
+    def destroy_stream(self, stream: Handle) -> None: ...
+    def stream_done(self, stream: Handle) -> bool: ...
+    def stream_synchronize(self, stream: Handle) -> None: ...
+    def stream_wait(self, stream: Handle, event: Handle) -> None: ...
+    def create_event(self, timing: bool) -> Handle: ...
+    def destroy_event(self, event: Handle) -> None: ...
+    def record(self, event: Handle, stream: Handle) -> None: ...
+    def event_done(self, event: Handle) -> bool: ...
+    def event_synchronize(self, event: Handle) -> None: ...
+    def milliseconds_between(self, start: Handle, end: Handle) -> float: ...
+    def synchronize(self, busy_stream: Handle | None) -> None:
+        """Wait for the whole device. Naming the only stream that has our work makes a short wait cheaper."""
+
+    def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> Program: ...
