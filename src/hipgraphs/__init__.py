@@ -18,6 +18,8 @@ from hipgraphs.model.kernel import Kernel
 from hipgraphs.model.op import Event
 from hipgraphs.model.params import Param
 from hipgraphs.model.snapshot import Node
+from hipgraphs.passes.races import find_races
+from hipgraphs.update.align import align
 from hipgraphs.update.check import check_change, check_update
 from hipgraphs.update.result import UpdateResult
 from hipgraphs.update.verdict import Verdict
@@ -43,7 +45,9 @@ __all__ = [
     "UpdateError",
     "UpdateResult",
     "Verdict",
+    "align",
     "check_change",
     "check_update",
+    "find_races",
     "placeholder",
 ]

@@ -1,0 +1,151 @@
+"""Nodes that touch the same bytes with no edges to put them in order."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import attrs
+import numpy as np
+
+from hipgraphs.model.ancestry import Ancestry
+from hipgraphs.model.buffer import Buffer
+from hipgraphs.model.inference import Inference
+from hipgraphs.model.op import Access, Op
+from hipgraphs.model.params import as_int, value_of
+from hipgraphs.model.snapshot import Node, Path, Snapshot, snapshot_of
+
+
+@attrs.frozen(eq=False, repr=False)
+class Race:
+    """`first` and `second` can run at once, and one or both write bytes `start` to `end` of `buffer`.
+
+    `buffer` is the whole allocation, as bytes. `edge` puts the two in order: it joins them, or the nodes that hold
+    them. `paths`, `edge_paths` and `writes` each have an item for either side.
+    """
+
+    graph: Snapshot
+    paths: tuple[Path, Path]
+    writes: tuple[bool, bool]
+    buffer: Buffer
+    start: int
+    end: int
+    edge_paths: tuple[Path, Path]
+
+    @property
+    def first(self) -> Node:
+        return self.graph.node_at(self.paths[0])
+
+    @property
+    def second(self) -> Node:
+        return self.graph.node_at(self.paths[1])
+
+    @property
+    def edge(self) -> tuple[Node, Node]:
+        return self.graph.node_at(self.edge_paths[0]), self.graph.node_at(self.edge_paths[1])
+
+    def __str__(self) -> str:
+        first, second = (
+            f"{self.graph.describe(path)} {'writes' if writes else 'reads'}"
+            for path, writes in zip(self.paths, self.writes, strict=True)
+        )
+        source, target = map(self.graph.describe, self.edge_paths)
+        return (
+            f"Race on bytes [{self.start}:{self.end}] of {self.buffer}\n"
+            f"  {first} them and {second} them, in no fixed order.\n"
+            f"  An edge from {source} to {target} fixes this."
+        )
+
+    def __repr__(self) -> str:
+        first, second = map(self.graph.describe, self.paths)
+        return f"<Race of {first} and {second} on bytes [{self.start}:{self.end}] of {self.buffer}>"
+
+
+def find_races(graph: Any, *, limit: int | None = 100) -> list[Race]:
+    """Pairs of unordered nodes that touch the same bytes, where at least one writes; the first `limit` of them.
+
+    Adding every race's `edge` leaves no race. A pair is left out if the edges of others would order it, so n
+    unordered writers give n - 1 races. Nodes that could touch anything, such as events, are not reported.
+    """
+    snapshot = snapshot_of(graph)
+    most = None if limit is None else as_int("limit", limit, 1, 2**63 - 1)
+    return list(islice(_races(snapshot, snapshot, ()), most))
+
+
+def _races(top: Snapshot, graph: Snapshot, prefix: Path) -> Iterator[Race]:
+    for source, target in _missing_edges(graph):
+        yield _race(top, (*prefix, source), (*prefix, target))
+    for index in graph.nested:
+        for step, body in graph.body_paths(index):
+            yield from _races(top, body, prefix + step)
+
+
+def _missing_edges(graph: Snapshot) -> Iterator[tuple[int, int]]:
+    """The edges that inference gives for one legal order, and that the graph's own edges do not imply."""
+    order = _program_order(graph)
+    place = dict(zip(order, range(len(order)), strict=True))
+    inference, stated = Inference(), Ancestry()
+    for index in order:
+        parents = tuple([place[source] for source in graph.dependencies[index]])
+        stated.append(parents)
+        needed = set(inference.infer(_known_accesses(graph.ops[index]))).difference(parents)
+        if needed:
+            missing = needed - stated.ancestors_among(needed, [place[index]])
+            yield from ((order[source], index) for source in sorted(missing))
+
+
+def _program_order(graph: Snapshot) -> list[int]:
+    """Creation order as far as the edges allow, since that is the order that the author had in mind."""
+    waiting = list(map(len, graph.dependencies))
+    ready, order = [index for index, count in enumerate(waiting) if not count], []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for successor in graph.successors[order[-1]]:
+            waiting[successor] -= 1
+            if not waiting[successor]:
+                heapq.heappush(ready, successor)
+    return order
+
+
+def _known_accesses(op: Op) -> list[Access]:
+    found = op.accesses()
+    if found is None:
+        return [access for body in op.bodies for inner in body.ops for access in _known_accesses(inner)]
+    return found
+
+
+def _race(top: Snapshot, source: Path, target: Path) -> Race:
+    a, b = _conflict(_known_accesses(top.op_at(source)), _known_accesses(top.op_at(target)))
+    paths = _innermost(top, source, a), _innermost(top, target, b)
+    start, end = max(a[0], b[0]), min(a[1], b[1])
+    operands = map(value_of, top.op_at(paths[0]).operands)
+    allocations = (operand.allocation for operand in operands if isinstance(operand, Buffer))
+    memory = next(memory for memory in allocations if 0 <= start - memory.address < memory.nbytes)
+    whole = Buffer(memory, 0, (memory.nbytes,), np.dtype("u1"))
+    return Race(top, paths, (a[2], b[2]), whole, start - memory.address, end - memory.address, (source, target))
+
+
+def _conflict(first: list[Access], second: list[Access]) -> tuple[Access, Access]:
+    """The lowest two runs, one from each list, that overlap and are not both reads."""
+    furthest: dict[tuple[bool, bool], Access] = {}
+    for run, is_second in sorted([*((run, False) for run in first), *((run, True) for run in second)]):
+        start, end, writes = run
+        for other_writes in (True, False) if writes else (True,):
+            other = furthest.get((not is_second, other_writes))
+            if other is not None and start < other[1]:
+                return (other, run) if is_second else (run, other)
+        if end > furthest.setdefault((is_second, writes), run)[1]:
+            furthest[is_second, writes] = run
+    raise AssertionError("inference joins only nodes that conflict")
+
+
+def _innermost(top: Snapshot, path: Path, access: Access) -> Path:
+    """The node at or inside `path` that makes this access."""
+    graph, index = top.locate(path)
+    for step, body in graph.body_paths(index):
+        for inner, op in enumerate(body.ops):
+            if access in _known_accesses(op):
+                return _innermost(top, (*path[:-1], *step, inner), access)
+    return path
