@@ -123,6 +123,18 @@ def test_a_graph_of_every_kind_of_node_gives_the_right_result(gpu):
     assert ok(hip.hipEventElapsedTime(start, end)) > 0
 
 
+@pytest.mark.parametrize("width", [3, 16])  # the runtime has other kernels for aligned rows
+def test_rectangles_are_set_and_copied(gpu, width):
+    x, y, host = gpu.array(np.arange(N)), gpu.array(0), np.zeros((4, 64), "u1")
+    rows, expected = np.arange(N, dtype="f4").view("u1").reshape(-1, 32), np.zeros((16, 64), "u1")
+    ok(hip.hipMemset2D(y + 32, 64, 7, width, 5))
+    ok(hip.hipMemcpy2D(y, 64, x, 32, width, 4, hip.hipMemcpyKind.hipMemcpyDeviceToDevice))
+    expected[:5, 32 : 32 + width], expected[:4, :width] = 7, rows[:4, :width]
+    np.testing.assert_array_equal(gpu.read(y).view("u1"), expected.ravel())
+    ok(hip.hipMemcpy2D(host, 64, x, 32, width, 4, hip.hipMemcpyKind.hipMemcpyDeviceToHost))
+    np.testing.assert_array_equal(host[:, :32], expected[:4, :32])
+
+
 def test_memory_is_copied_between_the_gpus(gpu):
     here = gpu.array(np.arange(N))
     other = Gpu(1 - gpu.ordinal, gpu.cleanup)

@@ -6,7 +6,7 @@ import attrs
 
 from hipgraphs.model.ancestry import Ancestry
 from hipgraphs.model.bundles import Bundles, Nodes
-from hipgraphs.model.footprints import Footprints
+from hipgraphs.model.footprints import Footprints, Segment
 from hipgraphs.model.op import Access
 
 _MAX_NARROW_SEGMENTS = 16
@@ -52,7 +52,8 @@ class Inference:
             self._barriers = joined(self._barriers, node)
         for start, end, writes in accesses or ():
             segments = self._footprints.covering(start, end, _MAX_NARROW_SEGMENTS)
-            for place in segments or [self._wide_range(start, end)]:
+            places: list[Segment | _WideRange] = [*segments] or [self._wide_range(start, end)]
+            for place in places:
                 if writes:
                     place.writers = joined(place.writers, node)
                 else:

@@ -97,7 +97,8 @@ def _fixed_dim3(what: str, sizes: Any, highest: Dim3) -> Dim3:
     return x, y, z
 
 
-@attrs.frozen(eq=False, weakref_slot=False)
+# Never changed, but not frozen: enforcing that takes a sixth of the time of adding a node.
+@attrs.define(eq=False, weakref_slot=False)
 class KernelLaunch(Op):
     """`packed` is the argument block, with each parameter at its present value."""
 

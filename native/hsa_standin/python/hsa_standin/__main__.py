@@ -7,9 +7,7 @@ import sys
 from hsa_standin.activation import VERSION_VARIABLE, VERSIONS, prepare_environment
 
 parser = argparse.ArgumentParser(prog="run", description="Run a command with HIP on the HSA stand-in.")
-parser.add_argument(
-    "--runtime", choices=VERSIONS, help=f"the version of AMD's runtime (default {VERSIONS[0]})"
-)
+parser.add_argument("--runtime", choices=VERSIONS, help=f"the version of AMD's runtime (default {VERSIONS[0]})")
 parser.add_argument("command")
 parser.add_argument("arguments", nargs=argparse.REMAINDER)
 options = parser.parse_args()

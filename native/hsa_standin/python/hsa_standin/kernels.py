@@ -58,9 +58,7 @@ class _WrappingLoader(SourceFileLoader):
 
 
 class _CompilerFinder:
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name == _HIP_COMPILER else None
         if spec and spec.origin:
             spec.loader = _WrappingLoader(name, spec.origin)
