@@ -21,6 +21,7 @@ from hipgraphs.model.snapshot import Node
 from hipgraphs.passes.races import find_races
 from hipgraphs.update.align import align
 from hipgraphs.update.check import check_change, check_update
+from hipgraphs.update.diff import check_all, diff
 from hipgraphs.update.result import UpdateResult
 from hipgraphs.update.verdict import Verdict
 
@@ -46,8 +47,10 @@ __all__ = [
     "UpdateResult",
     "Verdict",
     "align",
+    "check_all",
     "check_change",
     "check_update",
+    "diff",
     "find_races",
     "placeholder",
 ]

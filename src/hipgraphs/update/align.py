@@ -68,10 +68,10 @@ def aligned(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) -> Snapsh
         return None
 
 
-def reordered(old: Snapshot, new: Snapshot) -> Snapshot | None:
-    """`new` with the wiring of `old`, whether or not a driver would accept it. Bodies are left as they are."""
+def match_by_edges(old: Snapshot, new: Snapshot) -> list[int] | None:
+    """The new node for each old one, if the graphs have the same shape, whatever a driver would say to the pairs."""
     try:
-        return _Aligner((), Budget(default_budget(new))).graph(old, new, False)
+        return _Aligner((), Budget(default_budget(new))).match(old, new, False)
     except OutOfSteps:
         return None
 
@@ -107,7 +107,7 @@ class _Aligner:
         self._children_freeze = any(hip_rules.CHILD_STALE in profile.active for profile in profiles)
         self._bodies: dict[tuple[Snapshot, Snapshot, bool], Snapshot | None] = {}
 
-    def graph(self, old: Snapshot, new: Snapshot, frozen: bool) -> Snapshot | None:
+    def match(self, old: Snapshot, new: Snapshot, frozen: bool) -> list[int] | None:
         count = len(old.ops)
         if count != len(new.ops) or len(old.sources) != len(new.sources):
             return None
@@ -121,12 +121,15 @@ class _Aligner:
         if not partition.start(grouped_by(range(2 * count), lambda node: ops[node].kind)):
             return None
         hints: list[Hint] = [lambda n: nodes[n].name, lambda n: form_key(ops[n]), lambda n: work_key(ops[n])]
-        new_of = match(partition, [hints, hints[1:], hints[1:2], []])
+        return match(partition, [hints, hints[1:], hints[1:2], []])
+
+    def graph(self, old: Snapshot, new: Snapshot, frozen: bool) -> Snapshot | None:
+        new_of = self.match(old, new, frozen)
         if new_of is None:
             return None
-        place = dict(zip(new_of, range(count), strict=True))
+        place = dict(zip(new_of, range(len(new_of)), strict=True))
         placed = [new.ops[index] for index in new_of]
-        for index in old.nested if self._profiles else ():
+        for index in old.nested:
             placed[index] = self._with_aligned_bodies(old.ops[index], placed[index], frozen)
         return attrs.evolve(
             new,

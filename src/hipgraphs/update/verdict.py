@@ -8,7 +8,9 @@ import attrs
 
 from hipgraphs.model.op import Opaque
 from hipgraphs.model.snapshot import Node, Path, Snapshot
+from hipgraphs.update.align import aligned
 from hipgraphs.update.comparison import UNPAIRED, Comparison
+from hipgraphs.update.counterparts import surplus
 from hipgraphs.update.explain import explain
 from hipgraphs.update.result import UpdateResult
 from hipgraphs.update.rule import Finding
@@ -63,6 +65,26 @@ class Verdict:
     def unknowns(self) -> tuple[str, ...]:
         """What the two graphs did not let the checker see."""
         return tuple(dict.fromkeys([*_unknowns(self.comparison.old), *_unknowns(self.comparison.new)]))
+
+    @cached_property
+    def alignable(self) -> bool:
+        """Whether the update is not safe as it is, and `align` makes it so."""
+        pair = self.comparison
+        one_node_changed = pair.old.nodes is pair.new.nodes
+        return not (self.safe or one_node_changed) and aligned(pair.old, pair.new, [pair.profile]) is not None
+
+    @property
+    def added(self) -> tuple[Node, ...]:
+        """Where the refusal is about the number of nodes, those that only the new graph has."""
+        return tuple(map(self.comparison.new.node_at, self._surplus[1]))
+
+    @property
+    def removed(self) -> tuple[Node, ...]:
+        return tuple(map(self.comparison.old.node_at, self._surplus[0]))
+
+    @cached_property
+    def _surplus(self) -> tuple[list[Path], list[Path]]:
+        return surplus(self.comparison, self.refusal) if self.refusal else ([], [])
 
     def __bool__(self) -> bool:
         return self.safe
