@@ -126,6 +126,9 @@ class Conditional(_Holder):
     def operands(self) -> tuple[Buffer, ...]:
         return (self.state,)
 
+    def fields(self) -> dict[str, Any]:
+        return {"mode": self.mode, "state": self.state.address, "bodies": self.bodies}
+
     def chosen_body(self, flag: int) -> int | None:
         body = flag if self.mode == "switch" else int(not flag)
         return body if 0 <= body < len(self.bodies) else None

@@ -171,7 +171,7 @@ class LiveEvent(Protocol):
 class Event:
     """A point in time that one graph or stream records and others wait for."""
 
-    __slots__ = ("live",)
+    __slots__ = ("__weakref__", "live")
 
     def __init__(self) -> None:
         self.live: LiveEvent | None = None  # set by the first device that uses the event

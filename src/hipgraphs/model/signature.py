@@ -100,7 +100,7 @@ class Signature:
 
     def to_json(self) -> list[dict[str, Any]]:
         """Lists, dicts, strings and numbers that `from_json` turns back into an equal signature."""
-        return [{**attrs.asdict(p), "dtype": _dtype_to_json(p.dtype)} for p in self.parameters]
+        return [{**attrs.asdict(p), "dtype": dtype_to_json(p.dtype)} for p in self.parameters]
 
     @classmethod
     def from_json(cls, data: object) -> Signature:
@@ -125,26 +125,26 @@ class Signature:
         return f"Signature({self.parameters!r})"
 
 
-def _dtype_to_json(dtype: np.dtype[Any] | None) -> Any:
+def dtype_to_json(dtype: np.dtype[Any] | None) -> Any:
     if dtype is None:
         return None
     if dtype.subdtype:
-        return {"base": _dtype_to_json(dtype.base), "shape": list(dtype.shape)}
+        return {"base": dtype_to_json(dtype.base), "shape": list(dtype.shape)}
     if dtype.fields and dtype.names:
-        fields = [[name, _dtype_to_json(dtype[name]), dtype.fields[name][1]] for name in dtype.names]
+        fields = [[name, dtype_to_json(dtype[name]), dtype.fields[name][1]] for name in dtype.names]
         return {"fields": fields, "size": dtype.itemsize}
     return dtype.str
 
 
-def _dtype_from_json(data: Any) -> np.dtype[Any]:
+def dtype_from_json(data: Any) -> np.dtype[Any]:
     if isinstance(data, str) and re.fullmatch(_DTYPE_CODE, data):
         return np.dtype(data)
     if not isinstance(data, dict):
         raise TypeError(f"{reprlib.repr(data)} is not a dtype")
     if "base" in data:
-        return np.dtype((_dtype_from_json(data["base"]), tuple(data["shape"])))
+        return np.dtype((dtype_from_json(data["base"]), tuple(data["shape"])))
     names, formats, offsets = zip(*data["fields"], strict=True)
-    dtypes = [_dtype_from_json(item) for item in formats]
+    dtypes = [dtype_from_json(item) for item in formats]
     return np.dtype({"names": names, "formats": dtypes, "offsets": offsets, "itemsize": data["size"]})
 
 
@@ -155,4 +155,4 @@ def _parameter_from_json(name: Any, dtype: Any, pointer: Any, const: Any, alignm
         raise ValueError(f"parameter {name!r} has an impossible alignment")
     if dtype is None and not pointer:
         raise ValueError(f"parameter {name!r} is a value with no dtype")
-    return Parameter(name, None if dtype is None else _dtype_from_json(dtype), pointer, const, alignment)
+    return Parameter(name, None if dtype is None else dtype_from_json(dtype), pointer, const, alignment)
