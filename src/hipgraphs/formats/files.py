@@ -1,0 +1,111 @@
+"""`load` and `save`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import stat
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hipgraphs.errors import ArgumentError, FormatError
+from hipgraphs.formats.dumps import from_dump
+from hipgraphs.formats.identity import PROCESS, Identities
+from hipgraphs.formats.json_reader import from_json
+from hipgraphs.formats.json_writer import to_json
+from hipgraphs.formats.limits import MAX_FILE_BYTES, check_count
+from hipgraphs.model.graph import Graph
+from hipgraphs.model.op import Event
+from hipgraphs.model.snapshot import Snapshot, snapshot_of
+
+FilePath = str | os.PathLike[str]
+
+
+def load(
+    path: FilePath,
+    *,
+    functions: Mapping[str, Callable[[], object]] | None = None,
+    events: Mapping[str, Event] | None = None,
+) -> Graph:
+    """The graph in a file that `save` wrote, or in a DOT dump from CUDA or HIP. No code is run.
+
+    Its buffers are placeholders, for `Graph.bind`. `functions` supplies host nodes' functions and `events` replaces
+    events, both by their keys in a saved file.
+    """
+    functions, events = functions or {}, events or {}
+    if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
+        raise ArgumentError("functions is a mapping from names to functions")
+    if not isinstance(events, Mapping) or not all(isinstance(event, Event) for event in events.values()):
+        raise ArgumentError("events is a mapping from names to hipgraphs.Event")
+    try:
+        return Graph.from_snapshot(_parse(_read(_as_path(path)), functions, events))
+    except FormatError as error:
+        raise FormatError(f"{os.fspath(path)}: {error}") from None
+
+
+def save(graph: Graph | Any, path: FilePath, *, standalone: bool = False) -> None:
+    """Write a graph as JSON. The file is replaced whole or not at all, and holds no buffer's contents.
+
+    Files from one process know which buffers they share. With `standalone`, the file is written as if it were the
+    process's only one, which suits a snapshot that is compared between runs.
+    """
+    try:
+        text = to_json(snapshot_of(graph), Identities() if standalone else PROCESS)
+        check_count(len(text), MAX_FILE_BYTES, "bytes")
+    except FormatError as error:
+        raise FormatError(f"cannot save {os.fspath(path)}: {error}") from None
+    write_atomically(path, text)
+
+
+def write_atomically(path: FilePath, text: str) -> None:
+    given = _as_path(path)
+    if given.exists() and not given.is_file():  # a pipe or a terminal cannot be replaced
+        given.write_bytes(text.encode())
+        return
+    target = given.resolve()
+    temporary = target.with_name(f".hipgraphs-{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected a file's path, not {type(path).__name__}")
+    return Path(path)
+
+
+def _read(path: Path) -> str:
+    with path.open(encoding="utf-8-sig") as file:
+        status = os.fstat(file.fileno())
+        check_count(status.st_size, MAX_FILE_BYTES, "bytes")
+        try:
+            text = file.read(-1 if stat.S_ISREG(status.st_mode) else MAX_FILE_BYTES + 1)
+        except UnicodeDecodeError:
+            raise FormatError("it is not UTF-8 text, so it is neither a saved graph nor a driver's dump") from None
+    check_count(len(text), MAX_FILE_BYTES, "bytes")
+    return text
+
+
+def _parse(text: str, functions: Mapping[str, Callable[[], object]], events: Mapping[str, Event]) -> Snapshot:
+    if re.match(r"\s*+[\[{]", text):
+        return from_json(text, functions, events)
+    if not text or text.isspace():
+        raise FormatError("the file is empty")
+    if not re.match(r"\s*+digraph\b", text):
+        raise FormatError("it is neither a saved graph (JSON) nor a driver's dump (DOT)")
+    if functions or events:
+        raise ArgumentError("a driver's dump cannot be run, so it takes no functions or events")
+    return from_dump(text)

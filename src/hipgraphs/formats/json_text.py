@@ -1,0 +1,92 @@
+"""The text of a graph file: one line for each node, buffer and line of source, and typed access when reading."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hipgraphs.errors import FormatError
+
+FORMAT = "hipgraphs"
+VERSION = 1
+SKEW_MODULUS = 16
+_REQUIRED: Any = object()
+_TYPE_NAMES = {int: "a whole number", str: "a string", bool: "true or false", list: "a list", dict: "an object"}
+
+one_line = json.JSONEncoder(allow_nan=False).encode
+
+
+class Lines(list[Any]):
+    """A list that is written with one item to a line."""
+
+
+class Block(dict[str, Any]):
+    """An object that is written with one member to a line."""
+
+
+def laid_out(value: Any, indent: str = "") -> str:
+    if not value or not isinstance(value, Lines | Block):
+        return one_line(value)
+    inner = indent + "  "
+    if isinstance(value, Lines):
+        return "[\n" + ",\n".join(inner + laid_out(item, inner) for item in value) + f"\n{indent}]"
+    members = (f"{inner}{one_line(key)}: {laid_out(item, inner)}" for key, item in value.items())
+    return "{\n" + ",\n".join(members) + f"\n{indent}}}"
+
+
+def typed(value: Any, kind: type, what: str) -> Any:
+    if type(value) is not kind:
+        raise FormatError(f"{what} must be {_TYPE_NAMES[kind]}, not {reprlib.repr(value)}")
+    return value
+
+
+def list_of(value: Any, kind: type, what: str, count: int | None = None) -> list[Any]:
+    items = [typed(item, kind, f"each of {what}") for item in typed(value, list, what)]
+    if count is not None and len(items) != count:
+        raise FormatError(f"{what} must have {count} items, not {len(items)}")
+    return items
+
+
+class Members:
+    """An object's members, each to be taken once. Any left at the end of the `with` is an error, never ignored."""
+
+    __slots__ = ("_left",)
+
+    def __init__(self, value: Any, what: str) -> None:
+        self._left: dict[str, Any] = dict(typed(value, dict, what))
+
+    def take(self, key: str, kind: type | None = None, default: Any = _REQUIRED) -> Any:
+        if key in self._left:
+            value = self._left.pop(key)
+            return value if kind is None else typed(value, kind, repr(key))
+        if default is _REQUIRED:
+            raise FormatError(f"{key!r} is missing")
+        return default
+
+    def take_list(self, key: str, kind: type, count: int | None = None, default: Any = _REQUIRED) -> Any:
+        value = self.take(key, list, default)
+        return value if value is default else tuple(list_of(value, kind, repr(key), count))
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._left
+
+    def __enter__(self) -> Members:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._left and failure is None:
+            raise FormatError(f"unknown member {reprlib.repr(next(iter(self._left)))}")
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Says where in the file a value is that the reader, the model or NumPy refuses."""
+    try:
+        yield
+    except KeyError as error:
+        raise FormatError(f"{place}: {error} is missing") from None
+    except (ValueError, TypeError, IndexError, OverflowError) as error:
+        raise FormatError(f"{place}: {error}") from None

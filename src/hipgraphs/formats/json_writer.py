@@ -1,0 +1,237 @@
+"""A graph as the JSON that docs/file-format.md describes."""
+
+from __future__ import annotations
+
+import base64
+import struct
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+from hipgraphs.errors import FormatError
+from hipgraphs.formats.identity import Identities, SavedEvent, unnumbered
+from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Block, Lines, laid_out, one_line
+from hipgraphs.formats.json_values import scalar_to_json, storable
+from hipgraphs.formats.limits import check_expansion
+from hipgraphs.formats.regions import Region, regions_of
+from hipgraphs.model.buffer import Buffer
+from hipgraphs.model.kernel import Kernel
+from hipgraphs.model.launch import ImportedKernel, KernelLaunch
+from hipgraphs.model.nested import Alloc, Child, Conditional, Free, SetCondition
+from hipgraphs.model.op import Empty, Event, EventRecord, EventWait, HostCall, Op, Opaque
+from hipgraphs.model.params import Derived, Expression, Param
+from hipgraphs.model.signature import dtype_to_json
+from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.model.strides import packed_strides
+from hipgraphs.model.transfer import Memcpy, Memset
+
+TABLES = ("buffers", "params", "events", "functions", "sources", "binaries", "kernels", "graphs")
+FOREIGN_VIEWS = "whether views of another library's memory, saved with other extents, start at the same address"
+_DEFAULTS = {
+    "shared": 0, "cooperative": False, "priority": 0, "cluster": None, "width": None, "height": 1, "pitch": 0,
+    "dst_pitch": 0, "src_pitch": 0, "slices": [1, 0, 0], "declared": None, "flat": None, "reads": None, "writes": None,
+    "limit": 0, "again": False, "detail": "", "name": None, "space": "device", "device": 0, "role": None,
+    "pitched": None, "pooled": False, "skew": 0, "offset": 0, "strides": None, "range": None, "options": [],
+    "max_threads": None, "after": [],
+}  # fmt: skip
+
+
+def to_json(graph: Snapshot, identities: Identities) -> str:
+    check_expansion(graph)
+    return laid_out(_Writer(graph, identities).document()) + "\n"
+
+
+def _stated(members: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in members.items() if key not in _DEFAULTS or value != _DEFAULTS[key]}
+
+
+class _Writer:
+    def __init__(self, graph: Snapshot, identities: Identities) -> None:
+        self._graph = graph
+        self._identities = identities
+        self._regions = regions_of(graph.allocations)
+        self._tables = {table: Block() for table in TABLES}
+        self._keys: dict[tuple[str, Hashable], str] = {}
+        self._repeats: Counter[tuple[str, str]] = Counter()
+        self._instances: dict[str, dict[str, int]] = {}
+        self._written: set[tuple[Hashable, int]] = set()
+
+    def document(self) -> Block:
+        regions = dict.fromkeys(self._regions.values())
+        for region in regions:
+            self._add_buffer(region)
+        unknowns = () if all(region.certain for region in regions) else (FOREIGN_VIEWS,)
+        graph = self._level(self._graph, unknowns)
+        tables = {name: table for name, table in self._tables.items() if table}
+        return Block(format=FORMAT, version=VERSION, instances=self._instances, **tables, graph=graph)
+
+    def _add(self, table: str, thing: Hashable, wanted: str | None, entry: Any, instance: int = 0) -> str:
+        """Adds an entry under a key of its own: `wanted` if that is free, or else numbered."""
+        entries = self._tables[table]
+        key = wanted = wanted or f"{'binary' if table == 'binaries' else table[:-1]}{len(entries)}"
+        while key in entries:
+            self._repeats[table, wanted] += 1
+            key = f"{wanted}.{self._repeats[table, wanted]}"
+        entries[key], self._keys[table, thing] = entry, key
+        if instance:
+            self._instances.setdefault(table, {})[key] = instance
+        return key
+
+    def _add_buffer(self, region: Region) -> None:
+        memory = region.first
+        entry = _stated({
+            "name": memory.name, "bytes": region.end - region.start, "space": memory.space, "device": memory.device,
+            "role": memory.origin if memory.origin in ("scratch", "condition") else None,
+            "pitched": memory.pitched and list(memory.pitched), "pooled": memory.pooled,
+            "skew": region.start % SKEW_MODULUS,
+        })  # fmt: skip
+        description = ("buffers", one_line(dict(sorted(entry.items()))))
+        number = self._identities.memory_number(description, region.start)
+        if (description, number) in self._written:  # real memory, beside the placeholder that a file made of it
+            number = self._identities.number(description, ("beside", region.start))
+        self._written.add((description, number))
+        self._add("buffers", region, None if memory.name in self._tables["buffers"] else memory.name, entry, number)
+
+    def _level(self, graph: Snapshot, unknowns: tuple[str, ...] = ()) -> Block:
+        """Edges go with their targets, as `after`, for as long as that keeps their order."""
+        names = [node.name for node in graph.nodes]
+        uses = Counter(names)
+        known_as = [name if name is not None and uses[name] == 1 else index for index, name in enumerate(names)]
+        after: list[list[str | int]] = [[] for _ in names]
+        edges, latest = Lines(), 0
+        for source, target in zip(graph.sources, graph.targets, strict=True):
+            if edges or target < latest or source > target:
+                edges.append([known_as[source], known_as[target]])
+            else:
+                after[target].append(known_as[source] if isinstance(known_as[source], str) else source - target)
+                latest = target
+        nodes = Lines()
+        for index, op in enumerate(graph.ops):
+            kind, members = self._op(op)
+            nodes.append(_stated({"op": kind, "name": names[index], "after": after[index], **members}))
+        rest = {
+            "edges": edges,
+            "edge_kinds": Lines([known_as[a], known_as[b], kind] for (a, b), kind in sorted(graph.edge_kinds.items())),
+            "exit_order": [known_as[index] for index in graph.exit_order or ()],
+            "unknowns": Lines(dict.fromkeys(graph.unknowns + unknowns)),
+        }
+        return Block(device=graph.device, nodes=nodes, **{key: value for key, value in rest.items() if value})
+
+    def _body(self, graph: Snapshot) -> str:
+        return self._keys.get(("graphs", graph)) or self._add("graphs", graph, None, self._level(graph))
+
+    def _op(self, op: Op) -> tuple[str, dict[str, Any]]:
+        match op:
+            case KernelLaunch():
+                return "kernel", self._launch(op)
+            case Memset():
+                return "memset", self._values(op.stated | _plain_fill(op))
+            case Memcpy():
+                return "memcpy", self._values(op.stated)
+            case Empty():
+                return "empty", {}
+            case HostCall():
+                return "host", {
+                    "function": self._function(op),
+                    **self._values({"reads": op.reads, "writes": op.writes}),
+                }
+            case EventRecord() | EventWait():
+                return op.kind, {"event": self._event(op.event)}
+            case Child():
+                return "child", {"graph": self._body(op.graph)}
+            case SetCondition():
+                members = {"flag": op.flag, "state": op.state, "mode": op.mode, "limit": op.limit, "again": op.again}
+                return "set-condition", self._values(members)
+            case Conditional():
+                bodies = [self._body(body) for body in op.bodies]
+                return "conditional", {"mode": op.mode, "state": self._value(op.state), "bodies": bodies}
+            case Alloc() | Free():
+                return op.kind, {"buffer": self._value(op.buffer)}
+            case Opaque():
+                return "opaque", {"kind": op.kind, "detail": op.detail}
+        raise FormatError(f"version {VERSION} of the format cannot hold a {type(op).__name__} node")
+
+    def _launch(self, op: KernelLaunch) -> dict[str, Any]:
+        config, signature, args = op.config, op.kernel.signature, []
+        for operand, parameter, offset in zip(op.operands, signature.parameters, signature.offsets, strict=True):
+            if not parameter.pointer and not isinstance(operand, Buffer | Expression | bytes | int | float):
+                (operand,) = struct.unpack_from("<" + parameter.struct_code, op.packed, offset)
+            args.append(operand)
+        return self._values({
+            "kernel": self._kernel(op.kernel), "args": args, "grid": config.stated_grid, "block": config.block,
+            "shared": config.shared, "cooperative": config.cooperative, "priority": config.priority,
+            "cluster": config.cluster,
+        })  # fmt: skip
+
+    def _values(self, members: dict[str, Any]) -> dict[str, Any]:
+        return {key: self._value(value) for key, value in members.items()}
+
+    def _value(self, value: Any) -> Any:
+        if value is None or type(value) in (int, str, bool):
+            return value
+        if isinstance(value, Buffer):
+            return self._view(value)
+        if isinstance(value, tuple | list):
+            return [self._value(item) for item in value]
+        if isinstance(value, Derived):
+            return {"expression": [self._value(value.left), value.symbol, self._value(value.right)]}
+        if isinstance(value, Param):
+            entry = _stated(self._values({"name": value.name, "value": value.value, "range": value.range}))
+            text = one_line(entry)
+            return {"param": self._keys.get(("params", text)) or self._add("params", text, value.name, entry)}
+        return scalar_to_json(value)
+
+    def _view(self, view: Buffer) -> dict[str, Any]:
+        region = self._regions[view.allocation]
+        packed = view.strides == packed_strides(view.shape, view.dtype.itemsize)
+        return _stated({
+            "buffer": self._keys["buffers", region], "offset": view.address - region.start,
+            "dtype": dtype_to_json(storable(view.dtype)), "shape": list(view.shape),
+            "strides": None if packed else list(view.strides),
+        })  # fmt: skip
+
+    def _event(self, event: Event) -> str:
+        if isinstance(event, SavedEvent):
+            number = self._identities.number("events", event.identity)
+        else:
+            number = self._identities.object_number("events", event)
+        return self._keys.get(("events", number)) or self._add("events", number, None, {}, number)
+
+    def _function(self, op: HostCall) -> str:
+        label = unnumbered(op.label)
+        if op.fn is None:
+            number = self._identities.number(("functions", label), op.label)
+        else:
+            number = self._identities.object_number(("functions", label), op.fn)
+        thing = label, number
+        return self._keys.get(("functions", thing)) or self._add("functions", thing, label, {"label": label}, number)
+
+    def _kernel(self, kernel: Kernel | ImportedKernel) -> str:
+        if ("kernels", kernel) in self._keys:
+            return self._keys["kernels", kernel]
+        name, number, code = unnumbered(kernel.name), 0, dict[str, Any]()
+        if isinstance(kernel, ImportedKernel):
+            number = self._identities.number(("kernels", name), (kernel.name, kernel.handle))
+        elif kernel.source is not None:
+            code = {"source": self._code("sources", kernel.source), "options": list(kernel.options)}
+        elif kernel.binary is not None:
+            code = {"binary": self._code("binaries", kernel.binary)}
+        entry = {"name": name, **code, "max_threads": kernel.max_threads, "signature": kernel.signature.to_json()}
+        return self._add("kernels", kernel, name.partition("<")[0][:80], _stated(entry), number)
+
+    def _code(self, table: str, code: str | bytes) -> str:
+        if (table, code) not in self._keys:
+            entry = Lines(code.split("\n")) if isinstance(code, str) else base64.b64encode(code).decode()
+            self._add(table, code, None, entry)
+        return self._keys[table, code]
+
+
+def _plain_fill(op: Memset) -> dict[str, Any]:
+    """A dtype that is stored as its bits needs its value as bits too."""
+    dtype = storable(op.dst.dtype)
+    if dtype == op.dst.dtype:
+        return {}
+    if isinstance(op.stated["value"], Expression) or dtype.kind != "u":
+        raise FormatError(f"a file cannot hold this memset of {op.dst.dtype}; view the buffer as integers")
+    pattern = op.pattern.to_bytes(op.element_size, "little") * (dtype.itemsize // op.element_size)
+    return {"value": int.from_bytes(pattern, "little")}

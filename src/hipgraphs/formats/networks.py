@@ -1,0 +1,57 @@
+"""To and from networkx, which keeps edges by source and so needs their order spelled out."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from hipgraphs.errors import ArgumentError
+from hipgraphs.model.graph import Graph
+from hipgraphs.model.op import Empty, Op
+from hipgraphs.model.snapshot import snapshot_of
+from hipgraphs.model.structure import assemble
+
+
+def to_networkx(graph: Graph | Any) -> Any:
+    """A `networkx.DiGraph` of creation indices.
+
+    Nodes have `op`, `kind`, `name` and `order`; edges have `kind` and `order`.
+    """
+    import networkx
+
+    source = snapshot_of(graph)
+    result = networkx.DiGraph(device=source.device, exit_order=source.exit_order, unknowns=source.unknowns)
+    for index, op in enumerate(source.ops):
+        result.add_node(index, op=op, kind=op.kind, name=source.nodes[index].name, order=index)
+    for order, (a, b) in enumerate(zip(source.sources, source.targets, strict=True)):
+        result.add_edge(a, b, kind=source.edge_kind(a, b), order=order)
+    return result
+
+
+def from_networkx(digraph: Any) -> Graph:
+    """The reverse of `to_networkx`. A node or edge with no `order` comes last, and a node with no `op` is empty."""
+    import networkx
+
+    if not isinstance(digraph, networkx.DiGraph):
+        raise ArgumentError(f"expected a networkx.DiGraph, not {type(digraph).__name__}")
+    nodes = sorted(digraph.nodes(data=True), key=_order)
+    index = {key: position for position, (key, _) in enumerate(nodes)}
+    ops = [data.get("op", Empty()) for _, data in nodes]
+    names = [data.get("name", key if isinstance(key, str) else None) for key, data in nodes]
+    for (key, _), op, name in zip(nodes, ops, names, strict=True):
+        if not isinstance(op, Op) or not isinstance(name, str | None):
+            raise ArgumentError(f"the node {key!r} needs a hipgraphs node's .op as its op, and a string as its name")
+    listed = sorted(digraph.edges(data=True), key=_order)
+    edges = [(index[a], index[b]) for a, b, _ in listed]
+    kinds = {edge: data.get("kind", "default") for edge, (_, _, data) in zip(edges, listed, strict=True)}
+    exit_order = None
+    if stated := digraph.graph.get("exit_order"):
+        places = {order: place for place, order in enumerate(stated)}
+        exits = [(position, data) for position, (key, data) in enumerate(nodes) if not digraph.out_degree(key)]
+        exit_order = [at for at, data in sorted(exits, key=lambda item: places.get(_order(item), math.inf))]
+    device, unknowns = digraph.graph.get("device", 0), digraph.graph.get("unknowns", ())
+    return Graph.from_snapshot(assemble(ops, names, edges, kinds, device, exit_order, unknowns))
+
+
+def _order(item: tuple[Any, ...]) -> Any:
+    return item[-1].get("order", math.inf)
