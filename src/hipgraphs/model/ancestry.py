@@ -71,11 +71,14 @@ class Ancestry:
         if lowest <= self._last_out_of_order:
             lowest = -1
         queue, seen, steps = sorted(starts, reverse=True), set(starts), 0
+        budget, last_cheap = _SEARCH_BUDGET + 4 * len(starts), max(starts, default=0)
         for node in queue:
             landmark = self._landmarks.get(node)
             if landmark is not None:
                 missing = {other for other in missing if not _has_bit(landmark, other)}
             elif node > lowest:
+                if steps <= budget:
+                    last_cheap = node
                 steps += len(self.parents[node])
                 for parent in self.parents[node]:
                     missing.discard(parent)
@@ -84,10 +87,12 @@ class Ancestry:
                         queue.append(parent)
             if not missing:
                 break
-        if queue and steps > _SEARCH_BUDGET + 4 * len(starts):
+        if steps > budget:
             self._debt -= steps
             if self._debt <= 0:
                 self._debt = 0
+                if steps > 8 * budget:  # the start's siblings will come this way too, but not through the start
+                    self._leave_landmark(last_cheap)
                 self._leave_landmark(queue[0])
         return wanted - missing
 
