@@ -47,11 +47,20 @@ def build(described):
     return graph
 
 
+def read_lines(vendor):
+    with gzip.open(Path(__file__).parent / "data" / f"{vendor}.jsonl.gz", "rt") as file:
+        return list(file)
+
+
+def sample(vendor, every):
+    """(old, new) for some of the cases, without building the rest."""
+    return [(build(case["old"]), build(case["new"])) for case in map(json.loads, read_lines(vendor)[::every])]
+
+
 @functools.cache
 def cases(vendor):
     """(old, new, (code, path, from_path)) for each recorded case."""
-    with gzip.open(Path(__file__).parent / "data" / f"{vendor}.jsonl.gz", "rt") as file:
-        lines = [json.loads(line) for line in file]
+    lines = map(json.loads, read_lines(vendor))
     paths = ("error_node", "error_from")
     return [
         (build(c["old"]), build(c["new"]), (c["result"], *(c[key] and tuple(c[key]) for key in paths))) for c in lines

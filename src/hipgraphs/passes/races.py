@@ -10,12 +10,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from hipgraphs.model.ancestry import Ancestry
 from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.inference import Inference
 from hipgraphs.model.op import Access, Op
 from hipgraphs.model.params import as_int, value_of
 from hipgraphs.model.snapshot import Node, Path, Snapshot, snapshot_of
+from hipgraphs.passes.conflicts import missing_edges
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -83,17 +82,11 @@ def _races(top: Snapshot, graph: Snapshot, prefix: Path) -> Iterator[Race]:
 
 
 def _missing_edges(graph: Snapshot) -> Iterator[tuple[int, int]]:
-    """The edges that inference gives for one legal order, and that the graph's own edges do not imply."""
     order = _program_order(graph)
     place = dict(zip(order, range(len(order)), strict=True))
-    inference, stated = Inference(), Ancestry()
-    for index in order:
-        parents = tuple([place[source] for source in graph.dependencies[index]])
-        stated.append(parents)
-        needed = set(inference.infer(_known_accesses(graph.ops[index]))).difference(parents)
-        if needed:
-            missing = needed - stated.ancestors_among(needed, [place[index]])
-            yield from ((order[source], index) for source in sorted(missing))
+    parents = [[place[source] for source in graph.dependencies[index]] for index in order]
+    accesses = [_known_accesses(graph.ops[index]) for index in order]
+    return ((order[source], order[target]) for source, target in missing_edges(parents, accesses))
 
 
 def _program_order(graph: Snapshot) -> list[int]:
@@ -138,7 +131,7 @@ def _conflict(first: list[Access], second: list[Access]) -> tuple[Access, Access
                 return (other, run) if is_second else (run, other)
         if end > furthest.setdefault((is_second, writes), run)[1]:
             furthest[is_second, writes] = run
-    raise AssertionError("inference joins only nodes that conflict")
+    raise AssertionError("a missing edge joins nodes that conflict")
 
 
 def _innermost(top: Snapshot, path: Path, access: Access) -> Path:

@@ -1,0 +1,108 @@
+import random
+
+import pytest
+
+import hipgraphs as hg
+from hipgraphs.update.profiles import PROFILES, RULES
+from tests.update import shapes
+from tests.update.shapes import INTS, OTHER, PINNED, build, fill, numbered
+
+SIX = {"hip", "hip-6.3", "hip-6.4"}
+RELEASED = SIX | {"hip-7.2"}
+HIP = RELEASED | {"hip-dev"}
+PAGEABLE, MANAGED = (hg.placeholder(1024, "i4", space=space) for space in ("pageable", "managed"))
+PITCHED = hg.placeholder((4, 20), "i4", pitched=True)
+
+
+def one(method, *args, **options):
+    graph = hg.Graph()
+    (fill if method == "kernel" else getattr(hg.Graph, method))(graph, *args, name="node", **options)
+    return graph
+
+
+def fill_then_copy(value, dst):
+    graph = one("kernel", value)
+    graph.memcpy(dst, INTS)
+    return graph
+
+
+UPDATES = {
+    "hip.rewired": (build(4, [(0, 1), (1, 2), (1, 3)]), build(4, [(0, 1), (1, 2), (2, 3)]), RELEASED),
+    "hip.partial-write": (fill_then_copy(1, PINNED), fill_then_copy(2, OTHER), HIP),
+    "hip.child-stale": (one("child", one("kernel", 1)), one("child", one("kernel", 2)), RELEASED),
+    "hip.child-crash": (one("child", build(1, [])), one("child", build(2, [])), SIX),
+    "hip.copy-form-mixed": (one("memcpy", OTHER, INTS), one("memcpy", OTHER, INTS, width=4, height=2), RELEASED),
+    "hip.copy-skipped": (one("memcpy", PAGEABLE, INTS), one("memcpy", PINNED, INTS), {"hip", "hip-7.2"}),
+    "hip.memset-overrun": (one("memset", PITCHED[:, :16], 0), one("memset", PITCHED, 0), RELEASED),
+    "hip.cooperative-ignored": (one("kernel"), one("kernel", cooperative=True), RELEASED),
+    "hip.alloc-ignored": (one("alloc", 16), one("alloc", 32), HIP),
+    "cuda.cluster": (one("kernel", grid=2), one("kernel", grid=2, cluster=2), {"cuda"}),
+    "cuda.copy-to-pageable": (one("memcpy", PINNED, MANAGED), one("memcpy", PAGEABLE, MANAGED), {"cuda"}),
+}
+CHANGES = {
+    "hip.setter-direction": (one("memcpy", PINNED, INTS), {"dst": OTHER}, HIP),
+    "hip.copy-skipped": (one("memcpy", PAGEABLE, INTS), {"dst": PINNED}, {"hip", "hip-7.2"}),
+    "hip.cooperative-ignored": (one("kernel"), {"cooperative": True}, RELEASED),
+    "cuda.setter-attributes": (one("kernel"), {"priority": 1}, {"cuda"}),
+}
+
+
+def drivers_with(rule, verdicts):
+    found = {driver for driver, verdict in verdicts.items() if rule in [hazard.rule.id for hazard in verdict.hazards]}
+    assert all(not verdicts[driver].safe and f"Hazard {rule}" in str(verdicts[driver]) for driver in found)
+    return found
+
+
+@pytest.mark.parametrize("rule", UPDATES)
+def test_each_hazard_of_an_update_fires_on_exactly_its_drivers(rule):
+    old, new, drivers = UPDATES[rule]
+    assert drivers_with(rule, hg.check_all(old, new)) == drivers
+
+
+@pytest.mark.parametrize("rule", CHANGES)
+def test_each_hazard_of_a_change_fires_on_exactly_its_drivers(rule):
+    graph, changes, drivers = CHANGES[rule]
+    verdicts = {driver: hg.check_change(graph, "node", driver=driver, **changes) for driver in PROFILES}
+    assert drivers_with(rule, verdicts) == drivers
+
+
+def test_every_hazard_has_a_case_here():
+    assert {rule.id for rule in RULES if rule.code is None} == {*UPDATES, *CHANGES}
+
+
+def test_a_refusal_with_nothing_changed_before_it_does_no_damage():
+    verdict = hg.check_update(fill_then_copy(1, PINNED), fill_then_copy(1, OTHER), "hip")
+    assert (verdict.code, verdict.hazards) == (hg.UpdateResult.PARAMETERS_CHANGED, ())
+
+
+def test_new_arguments_on_the_same_wiring_raise_no_alarm():
+    for seed in range(30):
+        shape = shapes.random_edges(random.Random(seed), seed)
+        old, new = build(*shape, rng=random.Random(seed)), build(*shape, numbered, rng=random.Random(seed))
+        old.child(build(*shape)), new.child(build(*shape))
+        assert hg.check_all(old, new).safe
+
+
+def test_the_same_edges_in_another_order_are_not_called_rewired():
+    old, new = build(3, [(0, 2), (1, 2)]), build(3, [(1, 2), (0, 2)], numbered)
+    assert hg.check_update(old, new, "hip").safe
+
+
+@pytest.mark.parametrize("driver", PROFILES)
+def test_a_plain_change_is_safe_and_leaves_the_graph_alone(driver):
+    graph = one("kernel", 1)
+    assert hg.check_change(graph, graph["node"], driver=driver, value=2, out=OTHER, grid=8).safe
+    assert graph["node"].op.operands == (INTS, 1)
+
+
+def test_a_refused_change_names_the_node_and_the_field():
+    graph = one("memset", INTS, 0, width=4, height=2)
+    verdict = hg.check_change(graph, "node", driver="cuda", height=3)
+    assert (verdict.code, verdict.node) == (hg.UpdateResult.PARAMETERS_CHANGED, graph["node"])
+    assert verdict.refusal.changes == (("height", 2, 3),)
+
+
+@pytest.mark.parametrize(("node", "changes", "message"), [("other", {}, "no node"), ("node", {"size": 1}, "no field")])
+def test_a_change_must_name_a_node_and_a_field(node, changes, message):
+    with pytest.raises(hg.GraphError, match=message):
+        hg.check_change(one("kernel"), node, **changes)
