@@ -1,5 +1,8 @@
 """Build, check and launch GPU graphs on AMD and NVIDIA."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from hipgraphs.errors import (
     ArgumentError,
     CallbackError,
@@ -12,45 +15,84 @@ from hipgraphs.errors import (
     OutOfMemoryError,
     UpdateError,
 )
-from hipgraphs.model.buffer import Buffer, placeholder
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.op import Event
-from hipgraphs.model.params import Param
-from hipgraphs.model.snapshot import Node
-from hipgraphs.passes.races import find_races
-from hipgraphs.update.align import align
-from hipgraphs.update.check import check_change, check_update
-from hipgraphs.update.diff import check_all, diff
-from hipgraphs.update.result import UpdateResult
-from hipgraphs.update.verdict import Verdict
+
+# Every other name is imported on first use, so that `import hipgraphs` is quick and the checker needs no driver.
+_MODULES = {
+    "Buffer": "model.buffer",
+    "Device": "runtime.device",
+    "Event": "model.op",
+    "Executable": "runtime.executable",
+    "Graph": "model.graph",
+    "Kernel": "model.kernel",
+    "Node": "model.snapshot",
+    "Param": "model.params",
+    "Stream": "runtime.stream",
+    "UpdateResult": "update.result",
+    "Verdict": "update.verdict",
+    "align": "update.align",
+    "check_all": "update.diff",
+    "check_change": "update.check",
+    "check_update": "update.check",
+    "device": "runtime.discovery",
+    "diff": "update.diff",
+    "find_races": "passes.races",
+    "from_networkx": "formats.networks",
+    "load": "formats.files",
+    "placeholder": "model.buffer",
+    "save": "formats.files",
+    "to_networkx": "formats.networks",
+}
+
+if TYPE_CHECKING:
+    from hipgraphs.formats.files import load as load
+    from hipgraphs.formats.files import save as save
+    from hipgraphs.formats.networks import from_networkx as from_networkx
+    from hipgraphs.formats.networks import to_networkx as to_networkx
+    from hipgraphs.model.buffer import Buffer as Buffer
+    from hipgraphs.model.buffer import placeholder as placeholder
+    from hipgraphs.model.graph import Graph as Graph
+    from hipgraphs.model.kernel import Kernel as Kernel
+    from hipgraphs.model.op import Event as Event
+    from hipgraphs.model.params import Param as Param
+    from hipgraphs.model.snapshot import Node as Node
+    from hipgraphs.passes.races import find_races as find_races
+    from hipgraphs.runtime.device import Device as Device
+    from hipgraphs.runtime.discovery import device as device
+    from hipgraphs.runtime.executable import Executable as Executable
+    from hipgraphs.runtime.stream import Stream as Stream
+    from hipgraphs.update.align import align as align
+    from hipgraphs.update.check import check_change as check_change
+    from hipgraphs.update.check import check_update as check_update
+    from hipgraphs.update.diff import check_all as check_all
+    from hipgraphs.update.diff import diff as diff
+    from hipgraphs.update.result import UpdateResult as UpdateResult
+    from hipgraphs.update.verdict import Verdict as Verdict
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("ops", "testing"):
+            return importlib.import_module(f"hipgraphs.{name}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'hipgraphs' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"hipgraphs.{_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)
+
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
-    "Buffer",
     "CallbackError",
     "CompileError",
     "DeviceError",
     "DriverWarning",
     "Error",
-    "Event",
     "FormatError",
-    "Graph",
     "GraphError",
-    "Kernel",
-    "Node",
     "OutOfMemoryError",
-    "Param",
     "UpdateError",
-    "UpdateResult",
-    "Verdict",
-    "align",
-    "check_all",
-    "check_change",
-    "check_update",
-    "diff",
-    "find_races",
-    "placeholder",
 ]
+__all__ += _MODULES

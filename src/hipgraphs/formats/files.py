@@ -41,7 +41,7 @@ def load(
     if not isinstance(events, Mapping) or not all(isinstance(event, Event) for event in events.values()):
         raise ArgumentError("events is a mapping from names to hipgraphs.Event")
     try:
-        return Graph.from_snapshot(_parse(_read(_as_path(path)), functions, events))
+        return Graph.from_snapshot(_parse(_read(as_path(path)), functions, events))
     except FormatError as error:
         raise FormatError(f"{os.fspath(path)}: {error}") from None
 
@@ -61,7 +61,7 @@ def save(graph: Graph | Any, path: FilePath, *, standalone: bool = False) -> Non
 
 
 def write_atomically(path: FilePath, text: str) -> None:
-    given = _as_path(path)
+    given = as_path(path)
     if given.exists() and not given.is_file():  # a pipe or a terminal cannot be replaced
         given.write_bytes(text.encode())
         return
@@ -81,7 +81,7 @@ def write_atomically(path: FilePath, text: str) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _as_path(path: object) -> Path:
+def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected a file's path, not {type(path).__name__}")
     return Path(path)

@@ -179,8 +179,11 @@ class Graph(Structure):
         """A copy with other memory in place of some. Each key is a buffer of the graph, or a placeholder's name."""
         return self.from_snapshot(bound(self.snapshot(), buffers))
 
-    def instantiate(self, device: Device | None = None) -> Executable:
-        """Make the graph, as it is now, ready to launch on `device`, or on the best device present."""
+    def instantiate(self, device: Device | None = None, *, priorities: bool = False) -> Executable:
+        """Make the graph, as it is now, ready to launch on `device`, by default the one that holds its memory.
+
+        CUDA heeds kernels' priorities only with `priorities`, and then no update can change them.
+        """
         # Looked up by name, so that the model works and stays pure without the runtime.
-        executable: Executable = importlib.import_module("hipgraphs.runtime.executable").Executable(self, device)
-        return executable
+        make: type[Executable] = importlib.import_module("hipgraphs.runtime.executable").Executable
+        return make(self, device, priorities=priorities)

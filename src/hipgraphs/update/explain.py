@@ -69,7 +69,7 @@ def _details(verdict: Verdict, finding: Finding) -> list[str]:
 
 
 def written_changes(pair: Comparison, finding: Finding) -> list[Change]:
-    if not (_is_node(pair.old, finding.old_at) and _is_node(pair.new, finding.at)):
+    if not (is_node(pair.old, finding.old_at) and is_node(pair.new, finding.at)):
         return list(finding.changes)
     assert finding.old_at is not None
     old, new = pair.old.op_at(finding.old_at), pair.new.op_at(finding.at)
@@ -90,13 +90,13 @@ def _heading(pair: Comparison, finding: Finding, change: Change) -> str:
 
 
 def _is_surprising(pair: Comparison, old: Path, new: Path) -> bool:
-    if not (_is_node(pair.old, old) and _is_node(pair.new, new)):
+    if not (is_node(pair.old, old) and is_node(pair.new, new)):
         return old != new
     name = pair.new.node_at(new).name
     return pair.old.node_at(old).name != name if name else pair.old.describe(old) != pair.new.describe(new)
 
 
-def _is_node(graph: Snapshot, path: Path | None) -> bool:
+def is_node(graph: Snapshot, path: Path | None) -> bool:
     """False for the whole graph, and for a conditional node's body."""
     steps = list(path or ())
     while len(steps) > 1:
@@ -110,7 +110,7 @@ def _where(graph: Snapshot, path: Path) -> str:
 
 
 def place(graph: Snapshot, path: Path) -> str:
-    return node_title(graph, path) if _is_node(graph, path) else f"body {path[-1]} of {graph.describe(path[:-1])}"
+    return node_title(graph, path) if is_node(graph, path) else f"body {path[-1]} of {graph.describe(path[:-1])}"
 
 
 def _indented(items: list[str]) -> list[str]:

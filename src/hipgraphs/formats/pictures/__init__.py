@@ -1,0 +1,1 @@
+"""Graphs and verdicts as SVG and DOT."""
