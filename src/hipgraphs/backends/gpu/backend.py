@@ -210,7 +210,9 @@ class GpuBackend(ABC):
         if space == "pageable":
             return HostMemory(nbytes)
         address, reserved, free = self.reserve(max(nbytes, 1), space, pitched)
-        return DriverMemory(address, reserved if pitched else nbytes, self.finalizers, partial(self.call, free, address))
+        return DriverMemory(
+            address, reserved if pitched else nbytes, self.finalizers, partial(self.call, free, address)
+        )
 
     def create_stream(self, blocking: bool) -> int:
         function = "StreamCreate" if self.kind == "cuda" else "StreamCreateWithFlags"

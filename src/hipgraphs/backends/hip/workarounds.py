@@ -76,7 +76,9 @@ def guard(graph: Snapshot, disabled: frozenset[Path], rewrite: Callable[[Op], Op
     if len(set(sources)) + MAX_SUCCESSORS <= len(sources):
         builder.limit_successors()
     nodes = (Node(_EMPTY, None, 0),) * len(ops)
-    return Guarded(Snapshot(tuple(ops), nodes, (*builder.sources,), (*builder.targets,), {}, graph.device), builder.places)
+    return Guarded(
+        Snapshot(tuple(ops), nodes, (*builder.sources,), (*builder.targets,), {}, graph.device), builder.places
+    )
 
 
 @attrs.define

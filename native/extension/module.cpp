@@ -1,0 +1,14 @@
+#include "common.h"
+
+static PyMethodDef functions[] = {
+    {"add_nodes", add_nodes, METH_VARARGS, "Add a node to a driver's graph for each op, and return their handles."},
+    {},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hipgraphs._native", "The hot loops.", -1, functions};
+
+PyMODINIT_FUNC PyInit__native() {
+  Reference module(PyModule_Create(&definition)), launcher(make_launcher_type());
+  if (!module || !launcher || PyModule_AddObjectRef(module.get(), "Launcher", launcher.get()) < 0) return nullptr;
+  return module.release();
+}

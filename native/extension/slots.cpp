@@ -1,0 +1,153 @@
+#include "slots.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+namespace {
+
+struct Code {
+  char letter;
+  uint32_t size;
+  long long lowest, highest;
+};
+
+constexpr Code kCodes[] = {
+    {'f', 4, INT64_MIN, INT64_MAX}, {'d', 8, INT64_MIN, INT64_MAX}, {'i', 4, INT32_MIN, INT32_MAX},
+    {'I', 4, 0, UINT32_MAX},        {'q', 8, INT64_MIN, INT64_MAX}, {'Q', 8, 0, INT64_MAX},
+    {'h', 2, INT16_MIN, INT16_MAX}, {'H', 2, 0, UINT16_MAX},        {'b', 1, INT8_MIN, INT8_MAX},
+    {'B', 1, 0, UINT8_MAX},         {'?', 1, 0, 1},
+};
+
+struct Number {
+  long long integer = 0;
+  double real = 0;
+};
+
+bool read_number(const Slot& slot, PyObject* value, Number& number) {
+  if (PyFloat_Check(value)) {
+    number.real = PyFloat_AS_DOUBLE(value);
+    return !slot.integers_only && !(slot.has_float32 && std::isfinite(number.real) && std::fabs(number.real) > FLT_MAX);
+  }
+  if (!PyLong_Check(value)) return false;
+  int overflow;
+  number.integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+  number.real = double(number.integer);
+  return !overflow && slot.lowest <= number.integer && number.integer <= slot.highest;
+}
+
+template <class T>
+void store(char* place, T value) {
+  std::memcpy(place, &value, sizeof value);
+}
+
+void store_number(char* place, char code, Number number) {
+  switch (code) {
+    case 'f': return store(place, float(number.real));
+    case 'd': return store(place, number.real);
+    case 'i': case 'I': return store(place, uint32_t(number.integer));
+    case 'q': case 'Q': return store(place, uint64_t(number.integer));
+    case 'h': case 'H': return store(place, uint16_t(number.integer));
+    default: return store(place, uint8_t(number.integer));
+  }
+}
+
+}  // namespace
+
+Slot* Slots::find(PyObject* name) const {
+  auto found = slots_.find(name);
+  if (found == slots_.end() && PyUnicode_CheckExact(name) && !PyUnicode_CHECK_INTERNED(name)) {
+    Py_INCREF(name);
+    PyUnicode_InternInPlace(&name);
+    found = slots_.find(Reference(name).get());
+  }
+  return found == slots_.end() ? nullptr : found->second.get();
+}
+
+bool Slots::teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_offset, uintptr_t end_mark) {
+  auto slot = std::make_unique<Slot>();
+  Py_INCREF(name);
+  PyUnicode_InternInPlace(&name);
+  slot->name.reset(name);
+  slot->integers_only = range != Py_None;
+  if (slot->integers_only && !PyArg_ParseTuple(range, "LL", &slot->lowest, &slot->highest)) return false;
+  for (Py_ssize_t index = 0; index < PyList_GET_SIZE(uses); ++index) {
+    unsigned long long node;
+    PyObject* prototype;
+    const char* packed;
+    Py_ssize_t size;
+    unsigned offset;
+    int letter;
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(uses, index), "KOy#IC", &node, &prototype, &packed, &size, &offset, &letter))
+      return false;
+    auto code = std::find_if(std::begin(kCodes), std::end(kCodes), [&](Code c) { return c.letter == letter; });
+    if (code == std::end(kCodes) || size_t(offset) + code->size > size_t(size)) {
+      PyErr_SetString(PyExc_ValueError, "the argument is not a number within the block");
+      return false;
+    }
+    Site& site = sites_[node];
+    site.node = node;
+    site.arguments.assign(packed, packed + size);
+    if (!site.params.assign(prototype, extra_offset, end_mark, site.arguments.data(), size)) return false;
+    slot->uses.push_back({&site, offset, code->letter});
+    slot->integers_only |= letter != 'f' && letter != 'd';
+    slot->has_float32 |= letter == 'f';
+    slot->lowest = std::max(slot->lowest, code->lowest);
+    slot->highest = std::min(slot->highest, code->highest);
+  }
+  forget(name);
+  slots_[name] = std::move(slot);
+  return true;
+}
+
+void Slots::forget(PyObject* name) {
+  if (Slot* slot = find(name)) {
+    untaken_.erase(std::remove(untaken_.begin(), untaken_.end(), slot), untaken_.end());
+    slots_.erase(slot->name.get());
+  }
+}
+
+void Slots::clear() {
+  queue.clear();
+  written_.clear();
+  untaken_.clear();
+  slots_.clear();
+  sites_.clear();
+}
+
+bool Slots::write(PyObject* const* names, PyObject* const* values, Py_ssize_t count, long long budget) {
+  written_.clear();
+  queue.clear();
+  Number number;
+  for (Py_ssize_t index = 0; index < count; ++index) {
+    Slot* slot = find(names[index]);
+    if (!slot || !read_number(*slot, values[index], number) || (budget -= slot->uses.size()) < 0) return false;
+    written_.push_back(slot);
+  }
+  for (Py_ssize_t index = 0; index < count; ++index) {
+    if (count > 1) read_number(*written_[index], values[index], number);
+    for (const Use& use : written_[index]->uses) {
+      store_number(use.site->arguments.data() + use.offset, use.code, number);
+      if (!use.site->queued) queue.push_back(use.site);
+      use.site->queued = true;
+    }
+  }
+  for (Site* site : queue) site->queued = false;
+  return true;
+}
+
+void Slots::commit(PyObject* const* values) {
+  for (Slot* slot : written_) {
+    if (!slot->value) untaken_.push_back(slot);
+    slot->value.reset(Py_NewRef(*values++));
+  }
+}
+
+PyObject* Slots::take_values() {
+  Reference values(PyDict_New());
+  for (Slot* slot : untaken_)
+    if (!values || PyDict_SetItem(values.get(), slot->name.get(), slot->value.get()) < 0) return nullptr;
+  for (Slot* slot : untaken_) slot->value.reset();
+  untaken_.clear();
+  return values.release();
+}

@@ -1,0 +1,54 @@
+// Scalar parameters, and the prebuilt argument blocks that they are written into.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "common.h"
+
+struct Site {
+  uintptr_t node = 0;
+  KernelParams params;
+  std::vector<char> arguments;
+  bool queued = false;
+};
+
+struct Use {
+  Site* site;
+  uint32_t offset;
+  char code;  // the argument's type, as the struct module names it
+};
+
+struct Slot {
+  Reference name;
+  Reference value;  // null until it differs from what Python knows
+  std::vector<Use> uses;
+  bool integers_only = false, has_float32 = false;
+  long long lowest = INT64_MIN, highest = INT64_MAX;
+};
+
+class Slots {
+ public:
+  // `uses` is a list of (node, prototype, packed arguments, offset, code). Returns false with an exception set.
+  bool teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_offset, uintptr_t end_mark);
+  void forget(PyObject* name);
+  void clear();
+  bool knows(PyObject* name) const { return find(name); }
+
+  // Writes every value and lists the sites that it touches in `queue`; or writes nothing and returns false, if a name
+  // is unknown, a value is not a plain number that fits, or more than `budget` sites could be touched.
+  bool write(PyObject* const* names, PyObject* const* values, Py_ssize_t count, long long budget);
+  // The driver took the last write.
+  void commit(PyObject* const* values);
+  // A new dict of the values committed since the last call.
+  PyObject* take_values();
+
+  std::vector<Site*> queue;
+
+ private:
+  Slot* find(PyObject* name) const;
+
+  std::unordered_map<PyObject*, std::unique_ptr<Slot>> slots_;  // by interned name
+  std::unordered_map<uintptr_t, Site> sites_;
+  std::vector<Slot*> written_, untaken_;
+};

@@ -1,0 +1,56 @@
+"""Whether a device can run a graph, asked before any driver sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from hipgraphs.errors import GraphError
+from hipgraphs.model.allocation import Allocation
+from hipgraphs.model.nested import allocations_of
+from hipgraphs.model.op import HostCall, Op, Opaque
+from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.runtime.device import Device
+
+Owners = dict[Allocation, object]
+"""What keeps each allocation's memory alive, even if its buffer is closed."""
+
+
+def admit(graph: Snapshot, device: Device) -> Owners:
+    if graph.device != device.ordinal:
+        raise GraphError(
+            f"the graph was made for device {graph.device}, not {device}; make it with Graph(device={device.ordinal})"
+        )
+    owners = owners_of(graph.allocations)
+    doubtful = graph.all_op_types & {HostCall, Opaque} or any(_memory_fault(memory, device) for memory in owners)
+    for path, _, op in graph.walk() if doubtful else ():
+        if not op.bodies and (fault := op_fault(op, device)):
+            raise GraphError(f"{graph.describe(path)}: {fault}")
+    return owners
+
+
+def owners_of(allocations: Iterable[Allocation]) -> Owners:
+    return {allocation: allocation.owner for allocation in allocations}
+
+
+def op_fault(op: Op, device: Device, admitted: Iterable[Allocation] = ()) -> str | None:
+    if isinstance(op, Opaque):
+        return "hipgraphs does not model this kind of node, so it can be checked but not run"
+    if isinstance(op, HostCall) and op.fn is None:
+        return f"its function {op.label} is known only by name; supply it before instantiating"
+    faults = (_memory_fault(memory, device) for memory in allocations_of(op) if memory not in admitted)
+    return next(filter(None, faults), None)
+
+
+def _memory_fault(memory: Allocation, device: Device) -> str | None:
+    buffer = f"the buffer {memory.name!r}" if memory.name else "a buffer"
+    if memory.closed:
+        return f"it uses {buffer} that is closed"
+    if memory.origin == "placeholder":
+        return f"it uses {buffer} that is a placeholder, with no memory; give it some with Graph.bind"
+    if memory.origin != "real" or memory.space == "pageable":
+        return None
+    if memory.home is None:
+        return (
+            f"it uses {buffer} in a GPU's memory, which the CPU device cannot reach" if device.kind == "cpu" else None
+        )
+    return None if memory.home.kind == device.kind else f"it uses {buffer} of {memory.home}, not of {device}"

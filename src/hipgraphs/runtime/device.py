@@ -1,0 +1,141 @@
+"""A device: its memory, its streams, and waiting for it."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hipgraphs.backends.callbacks import raise_failure, this_thread
+from hipgraphs.backends.protocol import Backend
+from hipgraphs.model.allocation import Allocation, Space, check_request
+from hipgraphs.model.buffer import Buffer, as_dtype, pitched_rows, whole
+from hipgraphs.model.strides import Shape, as_shape
+from hipgraphs.runtime.retirement import Retirement
+from hipgraphs.runtime.stream import Stream
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+
+class Device:
+    """Made by `hipgraphs.device`."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.default_stream = backend.create_stream(blocking=True)
+        self.retirement = Retirement(backend)
+        self.uses_other_streams = False
+
+    @property
+    def kind(self) -> str:
+        """ "hip", "cuda" or "cpu"."""
+        return self.backend.kind
+
+    @property
+    def ordinal(self) -> int:
+        return self.backend.ordinal
+
+    @property
+    def name(self) -> str:
+        return self.backend.name
+
+    @property
+    def drivers(self) -> tuple[str, ...]:
+        """The drivers whose rules an update must pass here, as `check_update` names them."""
+        return tuple(profile.name for profile in self.backend.profiles)
+
+    def empty(
+        self,
+        shape: int | Shape,
+        dtype: DTypeLike = "uint8",
+        *,
+        space: Space = "device",
+        pitched: bool = False,
+        name: str | None = None,
+    ) -> Buffer:
+        """New memory. With `pitched`, rows are padded as the driver's 2D allocator likes."""
+        shape, dtype = as_shape(shape), as_dtype(dtype)
+        nbytes = math.prod(shape) * dtype.itemsize
+        check_request(nbytes, space)
+        rows = pitched_rows(shape, dtype, space) if pitched else None
+        self.retirement.release_finished()
+        memory = self.backend.allocate(nbytes, space, rows)
+        allocation = Allocation(
+            memory.address, memory.nbytes, space, self.ordinal, owner=memory, home=self, pitched=rows, name=name
+        )
+        return whole(allocation, shape, dtype)
+
+    def zeros(
+        self,
+        shape: int | Shape,
+        dtype: DTypeLike = "uint8",
+        *,
+        space: Space = "device",
+        pitched: bool = False,
+        name: str | None = None,
+    ) -> Buffer:
+        buffer = self.empty(shape, dtype, space=space, pitched=pitched, name=name)
+        if space != "device":
+            buffer.write(np.zeros((), buffer.dtype))
+        elif buffer.nbytes:
+            self.backend.zero(buffer.address, buffer.allocation.nbytes, self.default_stream)
+            self.backend.stream_synchronize(self.default_stream)
+        return buffer
+
+    def array(
+        self,
+        values: ArrayLike,
+        dtype: DTypeLike | None = None,
+        *,
+        space: Space = "device",
+        pitched: bool = False,
+        name: str | None = None,
+    ) -> Buffer:
+        """New memory that holds a copy of host values."""
+        source = np.asarray(values, dtype, order="C")
+        buffer = self.empty(source.shape, source.dtype, space=space, pitched=pitched, name=name)
+        if space == "device" and buffer.contiguous:
+            self.upload(buffer.address, source)
+        else:
+            buffer.write(source)
+        return buffer
+
+    def stream(self) -> Stream:
+        self.uses_other_streams = True
+        return Stream(self, self.backend.create_stream(blocking=False))
+
+    def synchronize(self) -> None:
+        """Wait for all launched work, and raise what went wrong in it."""
+        self.backend.synchronize(None if self.uses_other_streams else self.default_stream)
+        self.after_waiting()
+
+    def after_waiting(self) -> None:
+        self.retirement.release_finished()
+        raise_failure(self.backend.failures)
+
+    def settle(self) -> None:
+        if not this_thread.in_callback:
+            self.synchronize()
+
+    def download(self, address: int, nbytes: int) -> np.ndarray[Any, Any]:
+        data = np.empty(nbytes, "u1")
+        self._copy(data.ctypes.data, address, data)
+        return data
+
+    def upload(self, address: int, data: np.ndarray[Any, Any]) -> None:
+        self._copy(address, data.ctypes.data, data)
+
+    def _copy(self, dst: int, src: int, host_side: np.ndarray[Any, Any]) -> None:
+        if not host_side.nbytes:
+            return
+        self.backend.copy(dst, src, host_side.nbytes, self.default_stream)
+        try:
+            self.backend.stream_synchronize(self.default_stream)
+        except KeyboardInterrupt:
+            self.retirement.after_stream(self.default_stream, host_side)
+            raise
+
+    def __repr__(self) -> str:
+        return f"{self.kind}:{self.ordinal} ({self.name})"

@@ -1,0 +1,86 @@
+"""Finding devices, and letting their work end before the interpreter does."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import os
+import re
+import sys
+import threading
+
+from hipgraphs.backends.protocol import Backend
+from hipgraphs.errors import ArgumentError, DeviceError, Error, GraphError
+from hipgraphs.runtime.device import Device
+from hipgraphs.update.profiles import VENDORS, find_profile
+
+KINDS = ("hip", "cuda", "cpu")
+_opening = threading.RLock()
+_opened: dict[tuple[object, ...], Device] = {}
+
+
+def device(name: str | None = None, *, driver: str | None = None, seed: int | None = None) -> Device:
+    """The device with this name, such as "cuda:0", "hip" or "cpu". With none: the one that $HIPGRAPHS_DEVICE names, or
+    else the first of hip, cuda and cpu that works.
+
+    The CPU device refuses any update that either vendor would refuse or get wrong, or only those of `driver`.
+    With a `seed` it runs nodes in a random legal order, to shake out races.
+    """
+    if name is None:
+        name = "cpu" if driver is not None or seed is not None else os.environ.get("HIPGRAPHS_DEVICE") or best_kind()
+    if not isinstance(name, str):
+        raise ArgumentError(f'a device is named by a string such as "cuda:0", not {name!r}')
+    match = re.fullmatch(r"(hip|cuda|cpu)(?::([0-9]{1,4}))?", name)
+    if not match:
+        raise GraphError(
+            f'unknown device {name!r}; name "hip", "cuda" or "cpu", with an optional ordinal as in "hip:1"'
+        )
+    if match[1] != "cpu" and (driver is not None or seed is not None):
+        raise GraphError(f"driver= and seed= are for the CPU device; {name} has its own driver")
+    if seed is not None and not isinstance(seed, int):
+        raise ArgumentError(f"seed is an integer, not {seed!r}")
+    key = match[1], int(match[2] or 0), driver and find_profile(driver).name, seed
+    with _opening:
+        if key not in _opened:
+            _opened[key] = Device(_open(*key))
+        return _opened[key]
+
+
+@functools.cache
+def best_kind() -> str:
+    for kind in KINDS[:-1]:
+        with contextlib.suppress(DeviceError):
+            return device(kind).kind
+    return "cpu"
+
+
+def _open(kind: str, ordinal: int, driver: str | None, seed: int | None) -> Backend:
+    # Imported here, so that a program pays only for the back ends that it uses.
+    if kind == "hip":
+        from hipgraphs.backends.hip.backend import open_hip
+
+        return open_hip(ordinal)
+    if kind == "cuda":
+        from hipgraphs.backends.cuda.backend import open_cuda
+
+        return open_cuda(ordinal)
+    from hipgraphs.backends.cpu.backend import CpuBackend
+
+    return CpuBackend(ordinal, tuple(map(find_profile, [driver] if driver else VENDORS)), seed)
+
+
+@atexit.register
+def _finish() -> None:
+    """A host node that ran later would find no interpreter. After Ctrl-C, though, the user wants no more waiting."""
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    devices = [opened for opened in _opened.values() if not opened.backend.finalizers.stopped]
+    try:
+        for opened in () if interrupted else devices:
+            try:
+                opened.synchronize()
+            except Error as error:
+                print(f"hipgraphs: at exit, on {opened}: {error}", file=sys.stderr)
+    finally:
+        for opened in devices:
+            opened.backend.finalizers.stopped = True

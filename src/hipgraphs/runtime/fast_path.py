@@ -1,0 +1,168 @@
+"""Python's side of the extension's launcher, which launches and sets scalars with no Python code at all."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hipgraphs.backends.callbacks import refuse_in_callback
+from hipgraphs.backends.extension import native
+from hipgraphs.backends.protocol import Program
+from hipgraphs.errors import GraphError
+from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.params import Expression, Param
+from hipgraphs.runtime.instance import Instance
+from hipgraphs.runtime.rebinding import refuse_new_races
+from hipgraphs.runtime.stream import Stream, stream_handle
+
+_NUMBER_CODES = frozenset("fdiIqQhHbB?")
+_NO_STREAM = object()
+
+
+class _PythonLauncher:
+    """What `Launcher` is where the extension is not built."""
+
+    def launch(self: Any, /, stream: Any = None, **values: Any) -> None:
+        """Set any parameters, then start the graph and return at once."""
+        self._launch(stream, values)
+
+    def set(self: Any, /, **values: Any) -> None:
+        """Give parameters the values that later launches use."""
+        self._set(values)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, extension_method: str) -> Any: ...
+
+
+if TYPE_CHECKING or native is None:
+    Launcher = _PythonLauncher
+else:
+    Launcher = native.Launcher
+
+
+class FastPath(Launcher):
+    """While armed, the extension owns the program and the newest scalar values. `_exclusive` takes both back."""
+
+    _instance: Instance | None = None
+
+    def __init__(self, instance: Instance) -> None:
+        self._lock = threading.RLock()
+        self._connected: Program | None = None
+        self._stream: object = _NO_STREAM
+        self._instance = instance
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[Instance]:
+        refuse_in_callback()
+        with self._lock:
+            instance = self._instance
+            if instance is None:
+                raise GraphError("the executable is closed")
+            self._take_back()
+            try:
+                yield instance
+            finally:
+                if self._connect_to(instance.present) and self._instance is not None:
+                    self._arm(self._stream, instance.stream, instance.event_to_record or 0)
+
+    def _take_back(self) -> None:
+        if self._connected is not None:
+            self._connected.writes_left = self._disarm()
+
+    def _connect_to(self, program: Program | None) -> bool:
+        if native is None or (program is not None and program.hotline is None):
+            return False
+        if program is not self._connected:
+            self._forget(None)
+        self._connected = program
+        if program is not None:
+            self._connect(program.hotline, program.writes_left)
+        return program is not None
+
+    def _catch_up(self, instance: Instance) -> None:
+        """Tell the graph the values that the extension has set. This comes before all that reads or changes it."""
+        if self._connected is not None and (values := self._take_values()):
+            instance.live.apply(instance.live.given(values), {})
+
+    def _forget_params(self, params: Any = None) -> None:
+        """The extension's copies of argument blocks are stale: those with these parameters, or all."""
+        if self._connected is not None:
+            for name in [None] if params is None else {param.name for param in params}:
+                self._forget(name)
+
+    def stand_down(self) -> None:
+        """Stop launching on the last stream without looking at it."""
+        with contextlib.suppress(GraphError), self._exclusive():
+            self._stream = _NO_STREAM
+
+    def _launch(self, stream: Any, values: dict[str, Any]) -> None:
+        with self._exclusive() as instance:
+            handle = stream_handle(instance.device, stream)
+            if values:
+                self._assign(instance, values)
+            if instance.present is None:
+                self._catch_up(instance)
+            self._stream = _NO_STREAM
+            instance.launch(handle)
+            self._stream = stream
+            if isinstance(stream, Stream):
+                stream.launchers.add(self)
+
+    def _set(self, values: dict[str, Any]) -> None:
+        with self._exclusive() as instance:
+            self._assign(instance, values)
+
+    def _assign(self, instance: Instance, values: Mapping[str, Any]) -> None:
+        plain = {name: v.item() if isinstance(v, np.integer | np.floating) else v for name, v in values.items()}
+        if self._set_natively(instance, plain):
+            return
+        self._catch_up(instance)
+        changes = instance.live.given(plain)
+        refuse_new_races(instance.live, plain, changes)
+        self._forget_params(param for op in changes.values() for param in op.params)
+        instance.patch(changes)
+
+    def _set_natively(self, instance: Instance, values: dict[str, Any]) -> bool:
+        if not all(isinstance(value, int | float) for value in values.values()):
+            return False
+        if instance.present is None or not self._connect_to(instance.present):
+            return False
+        if not all(self._knows(name) or self._teach_param(instance, name) for name in values):
+            return False
+        try:
+            return bool(self._set_disarmed(values))
+        finally:
+            self._take_back()
+
+    def _teach_param(self, instance: Instance, name: str) -> bool:
+        """Only a parameter that is nothing but a kernel's number, wherever it is used, can be left to the extension."""
+        self._catch_up(instance)
+        live, uses = instance.live, []
+        param = live.param(name)
+        for path in live.users[name]:
+            op = live.op_at(path)
+            site = instance.program.kernel_site(path, op)
+            if site is None or not isinstance(op, KernelLaunch) or any(p.name == name for p in op.config.params):
+                return False
+            signature = op.kernel.signature
+            for arg, parameter, offset in zip(op.operands, signature.parameters, signature.offsets, strict=True):
+                if isinstance(arg, Expression) and any(p.name == name for p in arg.params):
+                    if type(arg) is not Param or parameter.pointer or parameter.struct_code not in _NUMBER_CODES:
+                        return False
+                    uses.append((*site, op.packed, offset, parameter.struct_code))
+        self._teach(name, param.range, uses)
+        return True
+
+    def _driver_failed(self, status: int, function: str) -> None:
+        """Some nodes may have their new values, so the program goes, and the parameters stay as they were."""
+        with self._exclusive() as instance:
+            self._catch_up(instance)
+            try:
+                instance.device.backend.check(status, function)  # type: ignore[attr-defined]
+            finally:
+                instance.drop_program()

@@ -1,0 +1,79 @@
+"""Streams: ours, and those of other libraries."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakSet
+
+from hipgraphs.backends.events import event_handle
+from hipgraphs.backends.protocol import Handle
+from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.model.op import Event
+
+if TYPE_CHECKING:
+    from hipgraphs.runtime.device import Device
+
+
+class Stream:
+    """A queue of launches. Made by `Device.stream`."""
+
+    def __init__(self, device: Device, handle: Handle) -> None:
+        self.device = device
+        self._handle: Handle | None = handle
+        self.launchers: WeakSet[Any] = WeakSet()  # those that may launch on the handle without asking
+
+    @property
+    def handle(self) -> int:
+        """The driver's stream, for other libraries."""
+        if self._handle is None:
+            raise GraphError("the stream is closed")
+        return int(self._handle)
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+    def record(self, event: Event) -> None:
+        self.device.backend.record(event_handle(self.device.backend, event), self.handle)
+
+    def wait(self, event: Event) -> None:
+        """Make later launches on this stream wait for the event's latest record."""
+        self.device.backend.stream_wait(self.handle, event_handle(self.device.backend, event))
+
+    def synchronize(self) -> None:
+        """Wait for the launches on this stream, and raise what went wrong in launched work."""
+        self.device.backend.stream_synchronize(self.handle)
+        self.device.after_waiting()
+
+    def close(self) -> None:
+        """Launches in flight still finish."""
+        handle, self._handle = self._handle, None
+        if handle is not None:
+            for launcher in list(self.launchers):
+                launcher.stand_down()
+            self.device.backend.finalizers.run(lambda: self.device.backend.destroy_stream(handle))
+
+    __del__ = close
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def stream_handle(device: Device, stream: Any) -> Handle:
+    """The handle of a hipgraphs, PyTorch, CuPy or cuda.core stream, or of one given as an int."""
+    if stream is None:
+        return device.default_stream
+    if isinstance(stream, Stream):
+        if (stream.device.kind, stream.device.ordinal) != (device.kind, device.ordinal):
+            raise GraphError(f"the stream belongs to {stream.device}, not {device}")
+        return stream.handle
+    if device.kind == "cpu":
+        raise ArgumentError(f"the CPU device takes only streams from its .stream(), not {type(stream).__name__}")
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if isinstance(handle, bool) or not hasattr(handle, "__int__") or isinstance(handle, float) or int(handle) < 0:
+        raise ArgumentError(f"expected a stream or its handle, not {stream!r}")
+    return int(handle)
