@@ -35,6 +35,7 @@ _MODULES = {
     "check_update": "update.check",
     "device": "runtime.discovery",
     "diff": "update.diff",
+    "draw": "formats.pictures.drawing",
     "find_races": "passes.races",
     "from_networkx": "formats.networks",
     "load": "formats.files",
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from hipgraphs.formats.files import save as save
     from hipgraphs.formats.networks import from_networkx as from_networkx
     from hipgraphs.formats.networks import to_networkx as to_networkx
+    from hipgraphs.formats.pictures.drawing import draw as draw
     from hipgraphs.model.buffer import Buffer as Buffer
     from hipgraphs.model.buffer import placeholder as placeholder
     from hipgraphs.model.graph import Graph as Graph

@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from hipgraphs import __version__
+from hipgraphs.cli import check, diff, draw, show
 from hipgraphs.errors import Error
+from hipgraphs.formats.summaries import printable
 
-COMMANDS: tuple[ModuleType, ...] = ()
+COMMANDS: tuple[ModuleType, ...] = (check, diff, show, draw)
 BAD_INPUT = 2
 
 
@@ -32,7 +34,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except (Error, OSError) as error:
-        print(f"hipgraphs: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        return BAD_INPUT
+    except OSError as error:
+        return _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except Error as error:
+        return _refuse(str(error))
+    except MemoryError:
+        return _refuse("out of memory")
     return status
+
+
+def _refuse(message: str) -> int:
+    print(f"hipgraphs: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    return BAD_INPUT

@@ -113,7 +113,7 @@ class _Reader:
         limits.check_count(self._buffer_bytes, limits.MAX_TOTAL_BUFFER_BYTES, "bytes in all buffers")
         description = ("buffers", one_line(dict(sorted(entry.items()))))
         address = PROCESS.memory_address(description, instance, nbytes, skew)
-        origin = role or "placeholder"
+        origin: Any = role or "placeholder"
         return Allocation(address, nbytes, space, device, origin=origin, pitched=pitched, pooled=pooled, name=name)
 
     def _param(self, entry: Any, instance: int) -> Param:

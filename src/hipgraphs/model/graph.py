@@ -179,6 +179,10 @@ class Graph(Structure):
         """A copy with other memory in place of some. Each key is a buffer of the graph, or a placeholder's name."""
         return self.from_snapshot(bound(self.snapshot(), buffers))
 
+    def _repr_svg_(self) -> str:
+        # Looked up by name, since pictures are a layer above this one.
+        return str(importlib.import_module("hipgraphs.formats.pictures.drawing").draw(self).svg)
+
     def instantiate(self, device: Device | None = None, *, priorities: bool = False) -> Executable:
         """Make the graph, as it is now, ready to launch on `device`, by default the one that holds its memory.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from functools import cached_property
 
 import attrs
@@ -91,6 +92,10 @@ class Verdict:
 
     def __str__(self) -> str:
         return explain(self)
+
+    def _repr_svg_(self) -> str:
+        # Looked up by name, since pictures are a layer above this one.
+        return str(importlib.import_module("hipgraphs.formats.pictures.drawing").draw(self).svg)
 
     def __repr__(self) -> str:
         where = "" if self.path is None else f" at {self.comparison.new.describe(self.path)}"
