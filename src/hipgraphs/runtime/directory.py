@@ -35,7 +35,8 @@ class Directory:
     def follow(self, old: LiveGraph, moved: Mapping[Path, Path] | None) -> None:
         """`old` has been replaced. `moved` gives the new path of each paired node, or is None if none has moved."""
         if self._earlier is None:
-            self._earlier = {**{ref(node): paths for node, paths in old.places.items()}, **old.named}
+            self._earlier = {ref(node): paths for node, paths in old.places.items()}
+            self._earlier.update(old.named.items())
         if moved is not None:
             self._earlier = {key: [moved[p] for p in paths if p in moved] for key, paths in self._earlier.items()}
 

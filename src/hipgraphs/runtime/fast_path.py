@@ -39,7 +39,7 @@ class _PythonLauncher:
         def __getattr__(self, extension_method: str) -> Any: ...
 
 
-if TYPE_CHECKING or native is None:
+if TYPE_CHECKING or native is None:  # noqa: SIM108 (mypy needs a plain alias)
     Launcher = _PythonLauncher
 else:
     Launcher = native.Launcher

@@ -128,7 +128,7 @@ def _child_changes(pair: Comparison) -> list[Change]:
         if not same_work(a, b):
             changes = field_changes(a, b) if a.kind == b.kind else [Change("type", a.kind, b.kind)]
             (name,) = labels(new, [index])
-            return [Change(f"{field} of {name}", *values) for field, *values in changes or [("graph", old, new)]]
+            return [Change(f"{field} of {name}", *values) for field, *values in changes or [Change("graph", old, new)]]
     return [Change("edges", sorted(edge_set(old) - edge_set(new)), sorted(edge_set(new) - edge_set(old)))]
 
 

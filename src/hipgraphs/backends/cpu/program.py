@@ -14,7 +14,7 @@ from hipgraphs.backends.compilers.host import HostKernel, compile_for_host
 from hipgraphs.backends.cpu.worker import WORKER, CpuEvent
 from hipgraphs.backends.events import event_handle
 from hipgraphs.backends.host_memory import array_at, run_memcpy, run_memset
-from hipgraphs.backends.protocol import Backend, Changes, Handle
+from hipgraphs.backends.protocol import Backend, Changes, Handle, Hotline
 from hipgraphs.backends.scratch import OwnScratch
 from hipgraphs.errors import DeviceError
 from hipgraphs.model.kernel import Kernel
@@ -27,7 +27,7 @@ from hipgraphs.update.comparison import Comparison
 
 
 class CpuProgram:
-    hotline = None
+    hotline: Hotline | None = None
     writes_left = sys.maxsize
     resources: object = None
 

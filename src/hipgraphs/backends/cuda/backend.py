@@ -54,7 +54,7 @@ class CudaBackend(GpuBackend):
         device, attributes = self.call_anywhere("DeviceGet", self.ordinal), self.binding.CUdevice_attribute
         self.name = self.call_anywhere("DeviceGetName", 256, device).partition(b"\0")[0].decode()
         self.arch = "sm_" + "".join(
-            str(self.call_anywhere("DeviceGetAttribute", attributes[f"CU_DEVICE_ATTRIBUTE_{name}"], device))
+            str(self.call_anywhere("DeviceGetAttribute", getattr(attributes, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
             for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR")
         )
         self.context = int(self.call_anywhere("DevicePrimaryCtxRetain", device))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,7 +19,7 @@ from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.gpu.waiting import wait
 from hipgraphs.backends.host_memory import HostMemory
-from hipgraphs.backends.protocol import Hotline, Memory
+from hipgraphs.backends.protocol import Backend, Hotline, Memory
 from hipgraphs.errors import DeviceError, OutOfMemoryError
 from hipgraphs.model.allocation import Space
 from hipgraphs.model.kernel import Kernel
@@ -51,7 +51,7 @@ class DriverMemory:
         self._finalizers.run(self._free)
 
 
-class GpuBackend(ABC):
+class GpuBackend(Backend):
     kind: str
     prefix: ClassVar[str]
     context_calls: ClassVar[tuple[str, str]]

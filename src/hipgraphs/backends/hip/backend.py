@@ -42,7 +42,7 @@ class HipBackend(GpuBackend):
             raise
         except (RuntimeError, OSError) as error:
             raise DeviceError(
-                "AMD's HIP runtime is not installed; install ROCm 6.3 or newer, and set ROCM_PATH if it is not in /opt/rocm"
+                "AMD's HIP runtime is not installed; install ROCm 6.3 or newer, in /opt/rocm or $ROCM_PATH"
             ) from error
         self.version = version // 10_000_000, version // 100_000 % 100
         if self.version < _OLDEST_RUNTIME:

@@ -63,7 +63,7 @@ class GuardedProgram:
 
     def change(self, changes: Changes) -> bool:
         places = {self._places[path]: new for path, (_, new) in changes.items() if path not in self._disabled}
-        inner = {(place,): (self._ops[place], self._rewritten(op)) for place, op in places.items()}
+        inner: Changes = {(place,): (self._ops[place], self._rewritten(op)) for place, op in places.items()}
         self.writes_left -= len(inner)
         if self.writes_left < 0 or any(needs_lead(old) != needs_lead(new) for old, new in inner.values()):
             return False

@@ -29,7 +29,8 @@ extern "C" __global__ void hipgraphs_fill(unsigned long long address, unsigned p
                                           unsigned long long width, unsigned long long height,
                                           unsigned long long pitch) {
   unsigned long long step = (unsigned long long)gridDim.x * blockDim.x;
-  for (unsigned long long i = (unsigned long long)blockIdx.x * blockDim.x + threadIdx.x; i < width * height; i += step) {
+  unsigned long long first = (unsigned long long)blockIdx.x * blockDim.x + threadIdx.x;
+  for (unsigned long long i = first; i < width * height; i += step) {
     unsigned long long at = address + i / width * pitch + i % width * element_size;
     if (element_size == 4) *(unsigned*)at = pattern;
     else if (element_size == 2) *(unsigned short*)at = (unsigned short)pattern;
