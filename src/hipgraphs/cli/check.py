@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from hipgraphs.cli.output import NOT_SAFE, SAFE, add_pair, drivers_of, print_json, print_reports, print_text
+from hipgraphs.cli.output import NOT_SAFE, SAFE, add_pair, drivers_of, print_json, print_reports
 from hipgraphs.formats.files import load
 from hipgraphs.update.check import check_update
 from hipgraphs.update.diff import Verdicts
@@ -30,8 +30,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json({driver: report(verdict) for driver, verdict in verdicts.items()})
     else:
-        if len(verdicts) > 1:
-            print_text(f"{verdicts}\n")
         print_reports({verdict.driver: str(verdict) for verdict in verdicts.values()})
     return SAFE if verdicts.safe else NOT_SAFE
 

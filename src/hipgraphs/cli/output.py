@@ -17,12 +17,8 @@ SAFE, NOT_SAFE = 0, 1
 FILE_HELP = "a file from hipgraphs.save, or a DOT dump from CUDA or HIP"
 _REFUSALS = "|".join(code.name for code in UpdateResult if code)
 _WORDS = re.compile(
-    rf"""^(?:\S*+\ {{2,}})?  # after the indentation, or a table's first column
-    (?: (?P<red>{_REFUSALS}|blocking)
-      | (?P<yellow>Hazard|hazardous|SUCCESS(?=.*(?:not\ safe|\ \ no\b)))
-      | (?P<green>SUCCESS)
-    )\b""",
-    re.MULTILINE | re.VERBOSE,
+    rf"^ *+(?:(?P<red>{_REFUSALS}|blocking)|(?P<yellow>Hazard|hazardous|SUCCESS(?=.*not safe))|(?P<green>SUCCESS))\b",
+    re.MULTILINE,
 )
 _COLOURS = {"red": 31, "green": 32, "yellow": 33}
 
@@ -51,15 +47,14 @@ def print_json(by_driver: dict[str, dict[str, Any]]) -> None:
 
 
 def print_reports(by_driver: dict[str, str]) -> None:
-    """Versions that agree in all but their names are printed once."""
-    groups: dict[str, list[str]] = {}
+    """Versions that agree are printed once, and so is what was not checked, which is the same for all."""
+    groups: dict[str, tuple[str, list[str]]] = {}
     for driver, text in by_driver.items():
-        groups.setdefault(re.sub(rf"(?<=on ){re.escape(driver)}\b|driver='[^']*'", "", text), []).append(driver)
-    reports = (
-        by_driver[first].replace(f" on {first}", f" on {', '.join([first, *rest])}", 1)
-        for first, *rest in groups.values()
-    )
-    print_text("\n\n".join(reports))
+        report, heading, unknowns = text.partition("\nNot checked")
+        alike = re.sub(rf"(?<= on ){re.escape(driver)}|driver='[^']*'", "", report)
+        groups.setdefault(alike, (report, []))[1].append(driver)
+    reports = [text.replace(f" on {names[0]}", f" on {', '.join(names)}", 1) for text, names in groups.values()]
+    print_text("\n\n".join(reports) + "\n" * bool(heading) + heading + unknowns)
 
 
 def print_text(text: str) -> None:

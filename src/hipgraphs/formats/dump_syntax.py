@@ -95,7 +95,8 @@ def _line(text: str, at: int) -> int:
 
 def _unreadable(text: str, at: int, is_dump: bool) -> FormatError:
     rest = text[at:].lstrip("; \t\n")
-    if not re.search(r"\}\s*+\}\Z", rest.rstrip()) and (is_dump or not rest.rstrip().endswith("}")):
+    in_a_label = 'label="' in rest and '"]' not in rest
+    if in_a_label or not re.search(r"\}\s*+\}\s*+\Z" if is_dump else r"\}\s*+\Z", rest):
         return FormatError(f"the dump is cut off in line {_line(text, len(text.rstrip()))}")
     if not is_dump:
         return FormatError(_FOREIGN)

@@ -10,11 +10,26 @@ import re
 import threading
 import weakref
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from hipgraphs.model.allocation import Allocation
+from hipgraphs.model.limits import MAX_BUFFER_BYTES
 from hipgraphs.model.op import Event
 
 _MODELLED = 1 << 63
+
+
+class Description(NamedTuple):
+    """A buffer's members in a file."""
+
+    name: str | None
+    bytes: int
+    space: str
+    device: int
+    role: str | None
+    pitched: tuple[int, int] | None
+    pooled: bool
+    skew: int
 
 
 class Identities:
@@ -61,11 +76,12 @@ class Identities:
             self._addresses.setdefault((description, number), address)
         return number
 
-    def memory_address(self, description: Hashable, number: int, nbytes: int, skew: int) -> int:
+    def memory_address(self, description: Description, number: int) -> int:
         """One modelled address for this buffer, whichever file it comes from."""
         with self._lock:
             if (description, number) not in self._addresses:
-                address = Allocation.modelled(nbytes).address + skew
+                room = min(description.bytes + description.skew, MAX_BUFFER_BYTES)
+                address = Allocation.modelled(room).address + description.skew
                 self._addresses[description, number] = address
                 self.claim(description, address, number)
             return self._addresses[description, number]

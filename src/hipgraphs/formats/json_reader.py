@@ -11,9 +11,9 @@ from typing import Any
 
 from hipgraphs.errors import FormatError, GraphError
 from hipgraphs.formats import limits
-from hipgraphs.formats.identity import PROCESS, SavedEvent, numbered
+from hipgraphs.formats.identity import PROCESS, Description, SavedEvent, numbered
 from hipgraphs.formats.imported import imported_config
-from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Members, list_of, one_line, typed, within
+from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Members, list_of, typed, within
 from hipgraphs.formats.json_values import scalar_from_json
 from hipgraphs.model.allocation import Allocation, check_ordinal, check_request
 from hipgraphs.model.buffer import Buffer, as_dtype
@@ -77,6 +77,7 @@ class _Reader:
         self._made: dict[tuple[str, str], Any] = {}
         self._params: dict[str, Param] = {}
         self._functions = functions
+        self._addresses: set[int] = set()
         self._buffer_bytes = 0
         self._depth = -1
         for table, supplied in (("functions", functions), ("events", events)):
@@ -111,8 +112,12 @@ class _Reader:
             raise FormatError(f"the rows {list(pitched)} do not fit its {nbytes:,} bytes")
         self._buffer_bytes += nbytes
         limits.check_count(self._buffer_bytes, limits.MAX_TOTAL_BUFFER_BYTES, "bytes in all buffers")
-        description = ("buffers", one_line(dict(sorted(entry.items()))))
-        address = PROCESS.memory_address(description, instance, nbytes, skew)
+        address = PROCESS.memory_address(
+            Description(name, nbytes, space, device, role, pitched, pooled, skew), instance
+        )
+        if address in self._addresses:
+            raise FormatError("another buffer has the same members and instance; give it a name or an instance")
+        self._addresses.add(address)
         origin: Any = role or "placeholder"
         return Allocation(address, nbytes, space, device, origin=origin, pitched=pitched, pooled=pooled, name=name)
 

@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from hipgraphs.errors import FormatError
-from hipgraphs.formats.identity import Identities, SavedEvent, unnumbered
+from hipgraphs.formats.identity import Description, Identities, SavedEvent, unnumbered
 from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Block, Lines, laid_out, one_line
 from hipgraphs.formats.json_values import scalar_to_json, storable
 from hipgraphs.formats.limits import check_expansion
@@ -79,13 +79,12 @@ class _Writer:
 
     def _add_buffer(self, region: Region) -> None:
         memory = region.first
-        entry = _stated({
-            "name": memory.name, "bytes": region.end - region.start, "space": memory.space, "device": memory.device,
-            "role": memory.origin if memory.origin in ("scratch", "condition") else None,
-            "pitched": memory.pitched and list(memory.pitched), "pooled": memory.pooled,
-            "skew": region.start % SKEW_MODULUS,
-        })  # fmt: skip
-        description = ("buffers", one_line(dict(sorted(entry.items()))))
+        role = memory.origin if memory.origin in ("scratch", "condition") else None
+        description = Description(
+            memory.name, region.end - region.start, memory.space, memory.device, role, memory.pitched, memory.pooled,
+            region.start % SKEW_MODULUS,
+        )  # fmt: skip
+        entry = _stated(description._asdict())
         number = self._identities.memory_number(description, region.start)
         if (description, number) in self._written:  # real memory, beside the placeholder that a file made of it
             number = self._identities.number(description, ("beside", region.start))
