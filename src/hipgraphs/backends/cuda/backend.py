@@ -16,7 +16,7 @@ from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.errors import DeviceError
 from hipgraphs.model.allocation import Space
 from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import LaunchConfig
+from hipgraphs.model.launch import KernelLaunch, LaunchConfig
 from hipgraphs.model.snapshot import EDGE_KINDS, Path, Snapshot
 from hipgraphs.model.transfer import Memcpy, Memset
 
@@ -25,6 +25,7 @@ _OLDEST_DRIVER = (13, 0)
 _MEMORY_TYPES = {"host": 1, "device": 2, "unified": 4}
 _COOPERATIVE, _CLUSTER_DIMENSION, _PRIORITY = 2, 4, 8
 _USE_NODE_PRIORITY = 8
+_KERNEL_PARAMS_OFFSET = 40
 _MAX_DYNAMIC_SHARED, _NON_PORTABLE_CLUSTERS = 8, 14
 _PORTABLE_CLUSTER_BLOCKS = 8
 _PORTABLE = _ATTACH_GLOBAL = 1
@@ -97,6 +98,17 @@ class CudaBackend(GpuBackend):
         if config.cluster and math.prod(config.cluster) > _PORTABLE_CLUSTER_BLOCKS:
             self.c_call("FuncSetAttribute", function, _NON_PORTABLE_CLUSTERS, 1)
         return struct.pack("<Q7I36x", function, *config.grid, *config.block, config.shared)
+
+    def with_arguments(self, prototype: bytes, op: KernelLaunch) -> ctypes.Array[ctypes.c_char]:
+        """A cooperative kernel takes its arguments only as a list of pointers."""
+        if not op.config.cooperative:
+            return super().with_arguments(prototype, op)
+        offsets = op.kernel.signature.offsets
+        block = ctypes.create_string_buffer(prototype + bytes(8 * len(offsets)) + op.packed)
+        pointers = ctypes.addressof(block) + len(prototype)
+        struct.pack_into("P", block, _KERNEL_PARAMS_OFFSET, pointers)
+        struct.pack_into(f"{len(offsets)}P", block, len(prototype), *(pointers + 8 * len(offsets) + o for o in offsets))
+        return block
 
     def _shared_limit(self, function: int, wanted: int) -> int:
         """A kernel must opt in to more than 48 KiB of shared memory, its static part included."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import struct
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ from hipgraphs.backends.protocol import Backend, Hotline, Memory
 from hipgraphs.errors import DeviceError, OutOfMemoryError
 from hipgraphs.model.allocation import Space
 from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import ImportedKernel, LaunchConfig
+from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig
 from hipgraphs.model.transfer import Memcpy, Memset
 from hipgraphs.update.comparison import Profile
 from hipgraphs.update.profiles import find_profile
@@ -205,6 +206,14 @@ class GpuBackend(Backend):
             except DeviceError as error:
                 raise type(error)(f"kernel {kernel.name!r} did not load: {error}") from None
         return self._functions[kernel]
+
+    def with_arguments(self, prototype: bytes, op: KernelLaunch) -> ctypes.Array[ctypes.c_char]:
+        """One block: the parameter struct, the `extra` list that it points to, and that list's size and arguments."""
+        block = ctypes.create_string_buffer(prototype + bytes(48) + op.packed)
+        extra = ctypes.addressof(block) + len(prototype)
+        struct.pack_into("P", block, self.extra_offset, extra)
+        struct.pack_into("6P", block, len(prototype), 1, extra + 48, 2, extra + 40, self.end_mark, len(op.packed))
+        return block
 
     def allocate(self, nbytes: int, space: Space, pitched: tuple[int, int] | None = None) -> Memory:
         if space == "pageable":

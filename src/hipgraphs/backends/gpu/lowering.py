@@ -125,7 +125,7 @@ class Lowering:
             op = op.substituted(mover(self._moves))
         match op:
             case KernelLaunch():
-                params = _with_arguments(self.prototype(op.kernel, op.config), op.packed, backend)
+                params = backend.with_arguments(self.prototype(op.kernel, op.config), op)
                 return NodeCall("GraphAddKernelNode", "GraphExecKernelNodeSetParams", (params,))
             case Memset():
                 return backend.memset_call(op)
@@ -171,12 +171,3 @@ def _runs_of_one_kind(snapshot: Snapshot) -> Iterator[tuple[str, slice]]:
         end = start + len(list(run))
         yield kind, slice(start, end)
         start = end
-
-
-def _with_arguments(prototype: bytes, packed: bytes, backend: GpuBackend) -> ctypes.Array[ctypes.c_char]:
-    """One block: the parameter struct, the `extra` list that it points to, and that list's size and arguments."""
-    block = ctypes.create_string_buffer(prototype + bytes(48) + packed)
-    extra = ctypes.addressof(block) + len(prototype)
-    struct.pack_into("P", block, backend.extra_offset, extra)
-    struct.pack_into("6P", block, len(prototype), 1, extra + 48, 2, extra + 40, backend.end_mark, len(packed))
-    return block

@@ -86,7 +86,7 @@ class GpuProgram:
         return True
 
     def kernel_site(self, path: Path, op: Op) -> KernelSite | None:
-        if not isinstance(op, KernelLaunch) or (self._latest.has_scratch and scratch_of(op)):
+        if not isinstance(op, KernelLaunch) or op.config.cooperative or (self._latest.has_scratch and scratch_of(op)):
             return None
         return KernelSite(self.handles[path], self._latest.prototype(op.kernel, op.config))
 
