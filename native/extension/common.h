@@ -44,4 +44,5 @@ class KernelParams {
 };
 
 PyObject* add_nodes(PyObject* module, PyObject* arguments);
+PyObject* mark_callback_thread(PyObject* module, PyObject* flag);
 PyObject* make_launcher_type();

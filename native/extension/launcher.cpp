@@ -10,6 +10,7 @@
 namespace {
 
 unsigned forks = 0;
+thread_local bool in_callback = false;
 
 struct Hotline {
   unsigned long long executable, launch, set_kernel, record_event, get_context, set_context, context, extra_offset,
@@ -34,7 +35,9 @@ int driver(unsigned long long function, Arguments... arguments) {
   return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
 }
 
-bool is_ready(const Launcher& self) { return self.armed && !self.busy && self.forks_when_armed == forks; }
+bool is_ready(const Launcher& self) {
+  return self.armed && !self.busy && self.forks_when_armed == forks && !in_callback;
+}
 
 // Sends the queued sites, then launches if asked. Returns the driver's status, and in `failed` the function's name.
 int call_driver(Launcher& self, bool launch, const char*& failed) {
@@ -243,6 +246,11 @@ PyType_Spec spec = {"hipgraphs._native.Launcher", sizeof(Launcher), 0,
                     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, type_slots};
 
 }  // namespace
+
+PyObject* mark_callback_thread(PyObject*, PyObject* flag) {
+  in_callback = flag == Py_True;
+  Py_RETURN_NONE;
+}
 
 PyObject* make_launcher_type() {
   pthread_atfork(nullptr, nullptr, [] { ++forks; });

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 
+from hipgraphs.backends.extension import native
 from hipgraphs.errors import CallbackError, DeviceError
 from hipgraphs.model.op import HostCall
 
@@ -15,8 +16,15 @@ class _ThreadState(threading.local):
 this_thread = _ThreadState()
 
 
+def mark_callback_thread(in_callback: bool) -> None:
+    this_thread.in_callback = in_callback
+    if native is not None:
+        native.mark_callback_thread(in_callback)
+
+
 def run_callback(call: HostCall, failures: list[Exception]) -> None:
-    outer, this_thread.in_callback = this_thread.in_callback, True
+    outer = this_thread.in_callback
+    mark_callback_thread(True)
     try:
         assert call.fn is not None
         call.fn()
@@ -26,7 +34,7 @@ def run_callback(call: HostCall, failures: list[Exception]) -> None:
             failure.__cause__ = error
             failures.append(failure)
     finally:
-        this_thread.in_callback = outer
+        mark_callback_thread(outer)
 
 
 def refuse_in_callback() -> None:

@@ -104,6 +104,9 @@ class Backend(Protocol):
     failures: list[Exception]
     """What went wrong in launched work, and has not been raised yet."""
 
+    def check_usable(self) -> None:
+        """Raises `DeviceError` on a thread, or in a process, that must not call the driver."""
+
     def allocate(self, nbytes: int, space: Space, pitched: tuple[int, int] | None = None) -> Memory: ...
     def copy(self, dst: int, src: int, nbytes: int, stream: Handle) -> None: ...
     def zero(self, dst: int, nbytes: int, stream: Handle) -> None: ...

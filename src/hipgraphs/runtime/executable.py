@@ -28,9 +28,8 @@ class Executable(FastPath):
         snapshot = snapshot_of(graph)
         if device is not None and not isinstance(device, Device):
             raise ArgumentError(f"expected a device from hipgraphs.device(), not {device!r}")
-        self.device = device or _device_for(snapshot)
         self._directory = Directory()
-        super().__init__(Instance(snapshot, self.device, bool(priorities)))
+        super().__init__(Instance(snapshot, device or _device_for(snapshot), bool(priorities)))
 
     def snapshot(self) -> Snapshot:
         with self._exclusive() as instance:

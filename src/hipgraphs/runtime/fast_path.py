@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hipgraphs.backends.callbacks import refuse_in_callback
 from hipgraphs.backends.extension import native
 from hipgraphs.backends.protocol import Program
 from hipgraphs.errors import GraphError
@@ -51,6 +50,7 @@ class FastPath(Launcher):
     _instance: Instance | None = None
 
     def __init__(self, instance: Instance) -> None:
+        self.device = instance.device
         self._lock = threading.RLock()
         self._connected: Program | None = None
         self._stream: object = _NO_STREAM
@@ -58,7 +58,7 @@ class FastPath(Launcher):
 
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[Instance]:
-        refuse_in_callback()
+        self.device.backend.check_usable()
         with self._lock:
             instance = self._instance
             if instance is None:

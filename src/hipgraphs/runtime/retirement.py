@@ -25,6 +25,10 @@ class Retirement:
 
     def after_stream(self, stream: Handle, held: object, finish: Callable[[], object] | None = None) -> None:
         """Drop `held`, and call `finish`, once the work now on `stream` has ended."""
+        if self._backend.stream_done(stream):
+            if finish is not None:
+                finish()
+            return
         fence = self._backend.create_event(timing=False)
         self._backend.record(fence, stream)
         self._queue.append(_Retired(fence, held, finish))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import random
 
+from hipgraphs.backends.callbacks import refuse_in_callback
 from hipgraphs.backends.cpu.program import CpuProgram
 from hipgraphs.backends.cpu.worker import WORKER, CpuEvent
 from hipgraphs.backends.finalizers import Finalizers
@@ -27,6 +28,9 @@ class CpuBackend:
         self.failures = WORKER.failures
         self.finalizers = Finalizers()
         self._seed = seed
+
+    def check_usable(self) -> None:
+        refuse_in_callback()
 
     def allocate(self, nbytes: int, space: Space, pitched: tuple[int, int] | None = None) -> HostMemory:
         return HostMemory((pitched[0] + -pitched[0] % PLACEHOLDER_PITCH_ALIGNMENT) * pitched[1] if pitched else nbytes)

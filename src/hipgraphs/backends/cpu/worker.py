@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from hipgraphs.backends.callbacks import refuse_in_callback, this_thread
+from hipgraphs.backends.callbacks import mark_callback_thread, refuse_in_callback
 from hipgraphs.errors import DeviceError
 
 
@@ -45,7 +45,7 @@ class Worker:
             self._progress.wait_for(lambda: self.finished >= ticket)
 
     def _serve(self) -> None:
-        this_thread.in_callback = True  # a finalizer that runs here must not wait for this thread
+        mark_callback_thread(True)  # a finalizer that runs here must not wait for this thread
         while True:
             ticket, job = self._jobs.get()
             try:

@@ -21,7 +21,6 @@ from hipgraphs.model.snapshot import EDGE_KINDS, Path, Snapshot
 from hipgraphs.model.transfer import Memcpy, Memset
 
 _INTERFACE_VERSION = 12080  # fixes the signatures of the functions that are called by address
-_OLDEST_DRIVER = (13, 0)
 _MEMORY_TYPES = {"host": 1, "device": 2, "unified": 4}
 _COOPERATIVE, _CLUSTER_DIMENSION, _PRIORITY = 2, 4, 8
 _USE_NODE_PRIORITY = 8
@@ -34,6 +33,8 @@ _PORTABLE = _ATTACH_GLOBAL = 1
 class CudaBackend(GpuBackend):
     kind = "cuda"
     prefix = "cu"
+    oldest_version = (13, 0)
+    to_install = "NVIDIA driver 580 or newer"
     context_calls = ("CtxGetCurrent", "CtxSetCurrent")
     extra_offset = 48
     end_mark = 0
@@ -47,8 +48,7 @@ class CudaBackend(GpuBackend):
             raise DeviceError("NVIDIA's driver (libcuda.so.1) is not installed") from error
         version = self.call_anywhere("DriverGetVersion")
         self.version = version // 1000, version % 1000 // 10
-        if self.version < _OLDEST_DRIVER:
-            raise DeviceError("NVIDIA's driver is for CUDA {}.{}; install driver 580 or newer".format(*self.version))
+        self.require_version()
         count = self.call_anywhere("DeviceGetCount")
         if self.ordinal >= count:
             raise DeviceError(f"there is no cuda:{self.ordinal}; the driver has {count} devices")
@@ -63,7 +63,7 @@ class CudaBackend(GpuBackend):
     def find_address(self, name: str) -> int:
         address = int(self.call_anywhere("GetProcAddress", name.encode(), _INTERFACE_VERSION, 0)[0] or 0)
         if not address:
-            raise DeviceError(f"NVIDIA's driver has no {name}; install driver 580 or newer")
+            raise DeviceError(f"NVIDIA's driver has no {name}; install {self.to_install}")
         return address
 
     def describe_error(self, code: int) -> str:

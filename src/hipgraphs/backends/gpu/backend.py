@@ -55,6 +55,8 @@ class DriverMemory:
 class GpuBackend(Backend):
     kind: str
     prefix: ClassVar[str]
+    oldest_version: ClassVar[tuple[int, int]]
+    to_install: ClassVar[str]
     context_calls: ClassVar[tuple[str, str]]
     """The functions that get and set the calling thread's device."""
 
@@ -115,6 +117,13 @@ class GpuBackend(Backend):
     @abstractmethod
     def on_device(self, ordinal: int) -> GpuBackend: ...
 
+    def require_version(self) -> None:
+        if self.version < self.oldest_version:
+            found, needed = (".".join(map(str, version)) for version in (self.version, self.oldest_version))
+            raise DeviceError(
+                f"{self.kind} is version {found}, and hipgraphs needs {needed}; install {self.to_install}"
+            )
+
     def _disown(self) -> None:
         self.forked = self.finalizers.stopped = True
 
@@ -163,15 +172,18 @@ class GpuBackend(Backend):
         self.c_call(function, ctypes.byref(handle), *arguments)
         return handle.value
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        """Make this the thread's device, and leave the thread's as it was afterwards."""
+    def check_usable(self) -> None:
         refuse_in_callback()
         if self.forked:
             raise DeviceError(
                 f"{self.kind} cannot be used in a process forked after it was opened. Start processes with "
                 "multiprocessing's 'spawn' method, or open the device after the fork."
             )
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the thread's device, and leave the thread's as it was afterwards."""
+        self.check_usable()
         get, set_ = self.context_calls
         before = self.c_create(get)
         if before == self.context:

@@ -21,7 +21,6 @@ from hipgraphs.model.snapshot import Path, Snapshot
 from hipgraphs.model.transfer import Memcpy, Memset
 
 _INTERFACE_VERSION = 600
-_OLDEST_RUNTIME = (6, 3)
 _COPY_KINDS = {("host", "host"): 0, ("host", "device"): 1, ("device", "host"): 2, ("device", "device"): 3}
 _DEFAULT_COPY = 4
 _COOPERATIVE = 2
@@ -31,6 +30,8 @@ _PORTABLE = _ATTACH_GLOBAL = 1
 class HipBackend(GpuBackend):
     kind = "hip"
     prefix = "hip"
+    oldest_version = (6, 3)
+    to_install = "ROCm 6.3 or newer"
     context_calls = ("GetDevice", "SetDevice")
     extra_offset = 16
     end_mark = 3
@@ -45,8 +46,7 @@ class HipBackend(GpuBackend):
                 "AMD's HIP runtime is not installed; install ROCm 6.3 or newer, in /opt/rocm or $ROCM_PATH"
             ) from error
         self.version = version // 10_000_000, version // 100_000 % 100
-        if self.version < _OLDEST_RUNTIME:
-            raise DeviceError("AMD's HIP runtime is {}.{}; install ROCm 6.3 or newer".format(*self.version))
+        self.require_version()
         count = self.call_anywhere("GetDeviceCount")
         if self.ordinal >= count:
             raise DeviceError(f"there is no hip:{self.ordinal}; the runtime has {count} devices")
@@ -56,7 +56,7 @@ class HipBackend(GpuBackend):
     def find_address(self, name: str) -> int:
         address = int(self.call_anywhere("GetProcAddress", name.encode(), _INTERFACE_VERSION, 0)[0] or 0)
         if not address:
-            raise DeviceError(f"AMD's HIP runtime has no {name}; install ROCm 6.3 or newer")
+            raise DeviceError(f"AMD's HIP runtime has no {name}; install {self.to_install}")
         return address
 
     def describe_error(self, code: int) -> str:
