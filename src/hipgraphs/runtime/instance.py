@@ -12,7 +12,7 @@ from hipgraphs.errors import GraphError
 from hipgraphs.model.nested import allocations_of
 from hipgraphs.model.op import Op
 from hipgraphs.model.snapshot import Path, Snapshot
-from hipgraphs.runtime.admission import admit, op_fault, owners_of
+from hipgraphs.runtime.admission import admit, admit_changes, op_fault, owners_of
 from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.live_graph import LiveGraph
 from hipgraphs.update.profiles import find_profile
@@ -50,9 +50,11 @@ class Instance:
         if stream != self.stream:
             self._move_to(stream)
         self.launched = True
-        program.launch(stream)
-        if self.event_to_record is not None:
-            backend.record(self.event_to_record, stream)
+        try:
+            program.launch(stream)
+        finally:  # Ctrl-C can stop a loop that the host drives, with work still in flight
+            if self.event_to_record is not None:
+                backend.record(self.event_to_record, stream)
 
     def _move_to(self, stream: Handle) -> None:
         """Launches share their buffers, so each waits for the one before, on whichever stream that was."""
@@ -83,6 +85,7 @@ class Instance:
                 raise GraphError(f"{live.describe(path)}: {fault}")
         owners = owners_of(new for op in changes.values() for new in allocations_of(op) if new not in live.owners)
         pairs = {path: (live.op_at(path), op) for path, op in changes.items()}
+        admit_changes(pairs, live.snapshot)
         self._try(lambda program: program.change(pairs), lambda: live.snapshot().replaced(changes), live.disabled)
         if dropped := live.apply(changes, owners):
             self._retire(dropped)

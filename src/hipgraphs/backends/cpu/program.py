@@ -38,7 +38,7 @@ class CpuProgram:
     def _load(self, graph: Snapshot, disabled: frozenset[Path]) -> None:
         self._recorded: set[CpuEvent] = set()
         self._prepare(op for _, _, op in graph.walk())
-        self._scratch = self.resources = OwnScratch(self._backend)
+        self._scratch = self.resources = OwnScratch(self._backend, graph)
         ops = tuple(map(self._scratch.relocated, graph.ops)) if Alloc in graph.op_types else graph.ops
         self._graph = attrs.evolve(graph, ops=ops, nodes=())  # a node would keep a replaced op's memory alive
         self._disabled = disabled
@@ -65,6 +65,8 @@ class CpuProgram:
         return self.update(pairing, frozenset())
 
     def change(self, changes: Changes) -> bool:
+        if not self._scratch.allows(changes.values()):
+            return False
         self._prepare(op for _, op in changes.values())
         self._graph = self._graph.replaced({path: self._scratch.relocated(op) for path, (_, op) in changes.items()})
         return True

@@ -11,6 +11,7 @@ from hipgraphs.backends.compilers import hiprtc
 from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.program import GpuProgram
+from hipgraphs.backends.hip.control_flow import SegmentedProgram
 from hipgraphs.backends.hip.program import GuardedProgram
 from hipgraphs.backends.protocol import Program
 from hipgraphs.errors import DeviceError
@@ -125,7 +126,7 @@ class HipBackend(GpuBackend):
         return open_hip(ordinal)
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> Program:
-        return GuardedProgram(self, graph, disabled)
+        return (SegmentedProgram if graph.conditionals else GuardedProgram)(self, graph, disabled)
 
     def instantiate_raw(self, graph: Snapshot, priorities: bool = False) -> GpuProgram:
         """Node for node, runtime bugs and all, for testing the checker against it. The caller closes the program."""

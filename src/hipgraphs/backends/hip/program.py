@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import attrs
 
 from hipgraphs.backends.gpu.backend import GpuBackend
@@ -10,7 +12,6 @@ from hipgraphs.backends.hip.workarounds import guard, guarded_op, needs_lead
 from hipgraphs.backends.protocol import Answer, Changes, KernelSite, Refused
 from hipgraphs.backends.scratch import OwnScratch
 from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.nested import Alloc
 from hipgraphs.model.op import HostCall, Op
 from hipgraphs.model.snapshot import Path, Snapshot
 from hipgraphs.update.check import check_update
@@ -21,39 +22,64 @@ WRITES_PER_NODE = 4
 """Each write to a node leaks device memory until the executable is destroyed, so writes are rationed."""
 
 
+def write_ration(nodes: int) -> int:
+    return max(MIN_WRITES, WRITES_PER_NODE * nodes)
+
+
+Describe = Callable[[Path], str]
+
+
+@attrs.frozen(eq=False, slots=False, repr=False)
+class _Flat(Snapshot):
+    """The guarded graph. Errors name its nodes as the user knows them."""
+
+    places: dict[Path, int] = attrs.field(kw_only=True)
+    describe_original: Describe = attrs.field(kw_only=True)
+
+    def original(self, path: Path | None) -> Path | None:
+        return next((original for original, place in self.places.items() if (place,) == path), None)
+
+    def describe(self, path: Path) -> str:
+        original = self.original(path)
+        return "an empty node" if original is None else self.describe_original(original)
+
+
 class GuardedProgram:
-    def __init__(self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path]) -> None:
+    def __init__(
+        self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path], describe: Describe | None = None
+    ) -> None:
         self._backend = backend
-        self._take(graph, disabled)
-        self._inner = GpuProgram(backend, self._flat())
+        self._scratch = OwnScratch(backend, graph)
+        self._inner = GpuProgram(backend, self._take(graph, disabled, describe or graph.describe))
         self.hotline = self._inner.hotline
         self.launch, self.close = self._inner.launch, self._inner.close
-        self.writes_left = max(MIN_WRITES, WRITES_PER_NODE * len(self._ops))
+        self.writes_left = write_ration(len(self._ops))
 
-    def _take(self, graph: Snapshot, disabled: frozenset[Path]) -> None:
-        self._scratch = OwnScratch(self._backend) if Alloc in graph.op_types else None
+    def _take(self, graph: Snapshot, disabled: frozenset[Path], describe: Describe) -> _Flat:
         self.resources: object = self._scratch
         flat, self._places = guard(graph, disabled, self._rewritten)
         self._ops, self._wiring, self._disabled = list(flat.ops), attrs.evolve(flat, ops=()), disabled
-
-    def _flat(self) -> Snapshot:
-        return attrs.evolve(self._wiring, ops=tuple(self._ops))
+        return _Flat(**attrs.asdict(flat, recurse=False), places=self._places, describe_original=describe)
 
     def _rewritten(self, op: Op) -> Op:
-        return guarded_op(self._scratch.relocated(op) if self._scratch else op, self._backend.version)
+        return guarded_op(self._scratch.relocated(op), self._backend.version)
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
-        old = self._flat()
+        return self.load(pairing.new, disabled, pairing.new.describe)
+
+    def load(self, graph: Snapshot, disabled: frozenset[Path], describe: Describe) -> bool:
+        """Run `graph` from now on, if the runtime can update one guarded form to the other."""
+        old = attrs.evolve(self._wiring, ops=tuple(self._ops))
         if HostCall in old.op_types:
             self._wait_for_host_nodes()
-        self._take(pairing.new, disabled)
-        verdict = check_update(old, self._flat(), self._backend.profiles[0])
+        self._scratch = OwnScratch(self._backend, graph, self._scratch)
+        new = self._take(graph, disabled, describe)
+        verdict = check_update(old, new, self._backend.profiles[0])
         self.writes_left -= len(self._ops)
         try:
             return verdict.safe and self.writes_left >= 0 and self._inner.update(verdict.comparison, frozenset())
         except Refused as refusal:
-            blamed = (path for path, place in self._places.items() if (place,) == refusal.answer.path)
-            raise Refused(Answer(refusal.answer.code, next(blamed, None))) from None
+            raise Refused(Answer(refusal.answer.code, new.original(refusal.answer.path))) from None
 
     def renumber(self, pairing: Comparison) -> bool:
         paths = dict(pairing.pairs())
@@ -62,6 +88,8 @@ class GuardedProgram:
         return True
 
     def change(self, changes: Changes) -> bool:
+        if not self._scratch.allows(changes.values()):
+            return False
         places = {self._places[path]: new for path, (_, new) in changes.items() if path not in self._disabled}
         inner: Changes = {(place,): (self._ops[place], self._rewritten(op)) for place, op in places.items()}
         self.writes_left -= len(inner)

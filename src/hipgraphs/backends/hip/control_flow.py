@@ -1,0 +1,135 @@
+"""Branches and loops on HIP, which has no conditional nodes: the host launches segments and reads the flags."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import attrs
+
+from hipgraphs.backends.gpu.backend import GpuBackend
+from hipgraphs.backends.hip.program import GuardedProgram, write_ration
+from hipgraphs.backends.hip.segments import SLOT_BYTES, Branch, Place, Plan, Stage, flag_reader
+from hipgraphs.backends.protocol import Answer, Changes, Hotline, Refused
+from hipgraphs.backends.scratch import OwnScratch
+from hipgraphs.model.nested import SetCondition
+from hipgraphs.model.op import Op
+from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.update.comparison import Comparison
+
+
+class SegmentedProgram:
+    """`launch` returns once the last flag has been read. What comes after that runs on, as in any launch."""
+
+    hotline: Hotline | None = None
+
+    def __init__(self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path]) -> None:
+        self._backend = backend
+        self._programs: list[GuardedProgram] = []
+        self._scratch = OwnScratch(backend, graph)
+        self.resources: object = self._scratch
+        plan = Plan(graph)
+        self._slots = backend.allocate(plan.slots * SLOT_BYTES, "pinned")
+        self._values = (ctypes.c_int64 * 2 * plan.slots).from_address(self._slots.address)
+        self.writes_left = write_ration(graph.total_nodes)
+        try:
+            for segment, off, origin in self._take(plan, disabled):
+                self._programs.append(GuardedProgram(backend, segment, off, partial(_describe, graph, origin)))
+        except BaseException:
+            self.close()
+            raise
+
+    def _take(
+        self, plan: Plan, disabled: frozenset[Path]
+    ) -> Iterator[tuple[Snapshot, frozenset[Path], dict[Path, Path]]]:
+        """Each segment as it runs, its disabled nodes, and the user's path for each of its own."""
+        self._stages, self._places, self._slot_of, self._disabled = plan.stages, plan.places, plan.slot_of, disabled
+        origins: list[dict[Path, Path]] = [{} for _ in plan.segments]
+        for path, place in plan.places.items():
+            origins[place.segment][place.path] = path
+        for number, (segment, origin) in enumerate(zip(plan.segments, origins, strict=True)):
+            ops = tuple(self._lowered(op, Place(number, (index,))) for index, op in enumerate(segment.ops))
+            off = frozenset(local for local, path in origin.items() if path in disabled)
+            yield attrs.evolve(segment, ops=ops, device=self._backend.ordinal), off, origin
+
+    def _lowered(self, op: Op, place: Place) -> Op:
+        op = self._scratch.relocated(op)
+        if isinstance(op, SetCondition):
+            return flag_reader(op, self._slots.address + self._slot_of[place] * SLOT_BYTES)
+        return op
+
+    def launch(self, stream: int) -> None:
+        self._run(self._stages, stream)
+
+    def _run(self, stages: list[Stage], stream: int) -> None:
+        for segment, branches in stages:
+            if segment is not None:
+                self._programs[segment].launch(stream)
+                if branches:
+                    self._backend.stream_synchronize(stream)
+            for branch in branches:
+                self._follow(branch, stream)
+
+    def _follow(self, branch: Branch, stream: int) -> None:
+        slot, iterations = self._values[branch.slot], 0
+        if branch.form.mode != "while":
+            body = branch.form.chosen_body(slot[0])
+            self._run([] if body is None else branch.bodies[body], stream)
+            return
+        while slot[0] and iterations < slot[1]:
+            self._run(branch.bodies[0], stream)
+            self._backend.stream_synchronize(stream)
+            iterations += 1
+
+    def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
+        plan = Plan(pairing.new)
+        if (len(plan.segments), plan.slots) != (len(self._programs), len(self._values)):
+            return False
+        self._scratch = self.resources = OwnScratch(self._backend, pairing.new, self._scratch)
+        for program, (segment, off, origin) in zip(self._programs, self._take(plan, disabled), strict=True):
+            try:
+                if not self._write(
+                    program, partial(program.load, segment, off, partial(_describe, pairing.new, origin))
+                ):
+                    return False
+            except Refused as refusal:
+                raise Refused(Answer(refusal.answer.code, origin.get(refusal.answer.path or ()))) from None
+        return True
+
+    def renumber(self, pairing: Comparison) -> bool:
+        paths = dict(pairing.pairs())
+        self._places = {paths[path]: place for path, place in self._places.items()}
+        self._disabled = frozenset(paths[path] for path in self._disabled)
+        return True
+
+    def change(self, changes: Changes) -> bool:
+        if not self._scratch.allows(changes.values()):
+            return False
+        shares: dict[int, dict[Path, tuple[Op, Op]]] = {}
+        for path, (old, new) in changes.items():
+            place = self._places[path]
+            shares.setdefault(place.segment, {})[place.path] = old, self._lowered(new, place)
+        programs = self._programs
+        return all(self._write(programs[n], partial(programs[n].change, share)) for n, share in shares.items())
+
+    def _write(self, program: GuardedProgram, write: Callable[[], bool]) -> bool:
+        """All segments draw on one ration, so the leak's bound does not grow with their number."""
+        program.writes_left = self.writes_left
+        done = write()
+        self.writes_left = program.writes_left
+        return done
+
+    def set_disabled(self, disabled: frozenset[Path]) -> bool:
+        return disabled == self._disabled
+
+    def kernel_site(self, path: Path, op: Op) -> None:
+        return None
+
+    def close(self) -> None:
+        for program in self._programs:
+            program.close()
+
+
+def _describe(graph: Snapshot, origin: dict[Path, Path], path: Path) -> str:
+    return graph.describe(origin[path])
