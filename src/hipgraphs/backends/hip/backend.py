@@ -21,7 +21,6 @@ from hipgraphs.model.launch import LaunchConfig
 from hipgraphs.model.snapshot import Path, Snapshot
 from hipgraphs.model.transfer import Memcpy, Memset
 
-_INTERFACE_VERSION = 600
 _COPY_KINDS = {("host", "host"): 0, ("host", "device"): 1, ("device", "host"): 2, ("device", "device"): 3}
 _DEFAULT_COPY = 4
 _COOPERATIVE = 2
@@ -55,10 +54,18 @@ class HipBackend(GpuBackend):
         self.name, self.arch, self.context = _text(properties.name), _text(properties.gcnArchName), self.ordinal
 
     def find_address(self, name: str) -> int:
-        address = int(self.call_anywhere("GetProcAddress", name.encode(), _INTERFACE_VERSION, 0)[0] or 0)
-        if not address:
-            raise DeviceError(f"AMD's HIP runtime has no {name}; install {self.to_install}")
-        return address
+        try:
+            return ctypes.cast(self._library[name], ctypes.c_void_p).value or 0
+        except AttributeError:
+            raise DeviceError(f"AMD's HIP runtime has no {name}; install {self.to_install}") from None
+
+    @functools.cached_property
+    def _library(self) -> ctypes.CDLL:
+        """The very file that hip-python loaded. hipGetProcAddress searches by name, and may find another or none."""
+        inside = int(self.binding.hipGetErrorString(self.binding.hipError_t(0))[1])
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            mappings = [line.rstrip("\n").split(maxsplit=5) for line in maps]
+        return ctypes.CDLL(next(fields[5] for fields in mappings if inside < int(fields[0].split("-")[1], 16)))
 
     def describe_error(self, code: int) -> str:
         self.binding.hipGetLastError()  # or the next library to ask would take this error for its own
