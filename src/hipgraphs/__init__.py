@@ -13,6 +13,7 @@ from hipgraphs.errors import (
     FormatError,
     GraphError,
     OutOfMemoryError,
+    PerformanceWarning,
     UpdateError,
 )
 
@@ -30,6 +31,7 @@ _MODULES = {
     "UpdateResult": "update.result",
     "Verdict": "update.verdict",
     "align": "update.align",
+    "best_lanes": "runtime.timing",
     "check_all": "update.diff",
     "check_change": "update.check",
     "check_update": "update.check",
@@ -39,8 +41,10 @@ _MODULES = {
     "find_races": "passes.races",
     "from_networkx": "formats.networks",
     "load": "formats.files",
+    "optimize": "passes.optimize",
     "placeholder": "model.buffer",
     "save": "formats.files",
+    "time_nodes": "runtime.timing",
     "to_networkx": "formats.networks",
 }
 
@@ -57,11 +61,14 @@ if TYPE_CHECKING:
     from hipgraphs.model.op import Event as Event
     from hipgraphs.model.params import Param as Param
     from hipgraphs.model.snapshot import Node as Node
+    from hipgraphs.passes.optimize import optimize as optimize
     from hipgraphs.passes.races import find_races as find_races
     from hipgraphs.runtime.device import Device as Device
     from hipgraphs.runtime.discovery import device as device
     from hipgraphs.runtime.executable import Executable as Executable
     from hipgraphs.runtime.stream import Stream as Stream
+    from hipgraphs.runtime.timing import best_lanes as best_lanes
+    from hipgraphs.runtime.timing import time_nodes as time_nodes
     from hipgraphs.update.align import align as align
     from hipgraphs.update.check import check_change as check_change
     from hipgraphs.update.check import check_update as check_update
@@ -95,6 +102,7 @@ __all__ = [
     "FormatError",
     "GraphError",
     "OutOfMemoryError",
+    "PerformanceWarning",
     "UpdateError",
 ]
 __all__ += _MODULES

@@ -45,5 +45,9 @@ class CallbackError(Error, RuntimeError):
     """A host node's function raised. The original exception is the `__cause__`."""
 
 
+class PerformanceWarning(UserWarning):
+    """The graph will give the right results, but could run much faster."""
+
+
 class DriverWarning(UserWarning):
     """The driver is one that nobody measured, or it disagreed with the checker."""

@@ -8,6 +8,7 @@ from hipgraphs.errors import ArgumentError, GraphError, UpdateError
 from hipgraphs.model.graph import Graph
 from hipgraphs.model.op import Op
 from hipgraphs.model.snapshot import Node, Path, Snapshot, snapshot_of
+from hipgraphs.passes.width import warn_if_wide
 from hipgraphs.runtime import discovery
 from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.directory import Directory, can_disable
@@ -30,6 +31,8 @@ class Executable(FastPath):
             raise ArgumentError(f"expected a device from hipgraphs.device(), not {device!r}")
         self._directory = Directory()
         super().__init__(Instance(snapshot, device or _device_for(snapshot), bool(priorities)))
+        if self.device.kind != "cpu":
+            warn_if_wide(snapshot, stacklevel=3)
 
     def snapshot(self) -> Snapshot:
         with self._exclusive() as instance:

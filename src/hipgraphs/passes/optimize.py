@@ -1,0 +1,71 @@
+"""Every pass, in one call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from hipgraphs.model.graph import Graph
+from hipgraphs.model.op import Op
+from hipgraphs.model.params import as_int
+from hipgraphs.model.snapshot import Snapshot, snapshot_of
+from hipgraphs.passes.fusion import fused
+from hipgraphs.passes.lanes import folded, loosened
+from hipgraphs.passes.plan import plan_of, snapshot_from
+from hipgraphs.passes.pruning import pruned
+from hipgraphs.passes.width import MAX_LANES
+from hipgraphs.update.cuda_walk import visiting_order
+from hipgraphs.update.profiles import find_profile
+
+DEFAULT_LANES = 16
+
+
+def optimize(
+    graph: Graph | Any,
+    *,
+    lanes: int | None = DEFAULT_LANES,
+    fuse: bool = True,
+    loosen: bool = False,
+    driver: str = "hip",
+) -> Graph:
+    """A graph with the same results that runs faster. `graph` is not changed.
+
+    Redundant edges and empty nodes go, copies and memsets that run side by side become kernels if `fuse`, and a
+    wide graph is folded into `lanes` chains, unless that is None. Nodes with a name or a parameter are kept.
+    Graphs that could update each other on `driver` still can; so can graphs built in one order, on any driver.
+
+    `loosen` first drops the edges of a chain that no read or write needs. It trusts that kernels touch only their
+    pointer arguments, and its results can update each other only if the graphs' buffers overlap alike.
+    """
+    lanes = None if lanes is None else as_int("lanes", lanes, 1, MAX_LANES)
+    passes = _Passes(lanes, fuse, loosen, find_profile(driver).vendor)
+    return Graph.from_snapshot(passes.run(snapshot_of(graph), in_child=False))
+
+
+@attrs.frozen
+class _Passes:
+    lanes: int | None
+    fuse: bool
+    loosen: bool
+    vendor: str
+
+    def run(self, graph: Snapshot, in_child: bool) -> Snapshot:
+        ops = [self._with_bodies_done(op) if op.bodies else op for op in graph.ops]
+        plan = pruned(plan_of(graph, ops, self._pairing_order(graph, in_child)))
+        if self.loosen:
+            plan = pruned(loosened(plan))
+        if self.fuse and (fewer := fused(plan, graph.device)) is not plan:
+            plan = pruned(fewer)
+        if self.lanes is not None:
+            plan = folded(plan, self.lanes)
+        return snapshot_from(plan, graph)
+
+    def _pairing_order(self, graph: Snapshot, in_child: bool) -> list[int]:
+        if self.vendor == "cuda":
+            return visiting_order(graph)[::-1]
+        return list(range(len(graph.ops))) if in_child else graph.order
+
+    def _with_bodies_done(self, op: Op) -> Op:
+        bodies = tuple(self.run(body, in_child=op.kind == "child") for body in op.bodies)
+        return op.changed(graph=bodies[0]) if op.kind == "child" else op.changed(bodies=bodies)

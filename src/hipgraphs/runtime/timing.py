@@ -1,0 +1,71 @@
+"""Measuring a graph on a device. Each function really launches it, many times, so its buffers change."""
+
+from __future__ import annotations
+
+import time
+from contextlib import ExitStack
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+from hipgraphs.model.graph import Graph
+from hipgraphs.model.op import Empty, Event, EventRecord, Op
+from hipgraphs.model.params import as_int
+from hipgraphs.model.snapshot import Node, snapshot_of
+from hipgraphs.model.structure import assemble
+from hipgraphs.passes.optimize import optimize
+from hipgraphs.runtime.device import Device
+from hipgraphs.runtime.executable import Executable
+
+_LANE_COUNTS = (1, 2, 4, 8, 16, 32, 64)
+_AS_GOOD = 1.03
+_MAX_REPEATS = 1_000_000
+
+
+def time_nodes(graph: Graph | Any, device: Device | None = None, *, repeats: int = 10) -> dict[Node, float]:
+    """The median microseconds that each node takes when it runs alone, as `draw(graph, timings=...)` shows them.
+
+    A copy of the graph runs as one chain, with an event between nodes. What the events cost is taken off.
+    """
+    snapshot, repeats = snapshot_of(graph), as_int("repeats", repeats, 1, _MAX_REPEATS)
+    # The first gap absorbs the start of the launch, and the second measures the events themselves.
+    timed: list[Op] = [Empty(), Empty(), *(snapshot.ops[index] for index in snapshot.order)]
+    events = [Event() for _ in range(len(timed) + 1)]
+    ops, names = list[Op]([EventRecord(events[0])]), list[str | None]([None])
+    for op, index, event in zip(timed, (None, None, *snapshot.order), events[1:], strict=True):
+        ops += op, EventRecord(event)
+        names += None if index is None else snapshot.nodes[index].name, None
+    chain = Graph.from_snapshot(assemble(ops, names, pairwise(range(len(ops))), device=snapshot.device))
+    runs = []
+    with chain.instantiate(device) as executable:
+        for _ in range(repeats + 1):
+            _launch_to_finish(executable)
+            runs.append([1000 * end.milliseconds_since(start) for start, end in pairwise(events)])
+    _, overhead, *gaps = map(median, zip(*runs[1:], strict=True))
+    gap_of = dict(zip(snapshot.order, gaps, strict=True))
+    return {node: max(0.0, gap_of[index] - overhead) for index, node in enumerate(snapshot.nodes)}
+
+
+def best_lanes(graph: Graph | Any, device: Device | None = None, *, repeats: int = 10, **options: Any) -> int:
+    """The `lanes` for `optimize(graph, **options)` that runs fastest on `device`; the fewest, where some tie.
+
+    Measure once, and give the same number to every graph that is to update another.
+    """
+    repeats = as_int("repeats", repeats, 1, _MAX_REPEATS)
+    with ExitStack() as stack:
+        rivals = {
+            lanes: stack.enter_context(optimize(graph, lanes=lanes, **options).instantiate(device))
+            for lanes in _LANE_COUNTS
+        }
+        runs = [[*map(_launch_to_finish, rivals.values())] for _ in range(repeats + 1)]
+    times = dict(zip(rivals, map(median, zip(*runs[1:], strict=True)), strict=True))
+    return next(lanes for lanes, seconds in times.items() if seconds <= _AS_GOOD * min(times.values()))
+
+
+def _launch_to_finish(executable: Executable) -> float:
+    device, start = executable.device, time.perf_counter()
+    executable.launch()
+    device.backend.stream_synchronize(device.default_stream)
+    seconds = time.perf_counter() - start
+    device.after_waiting()
+    return seconds
