@@ -48,15 +48,16 @@ def title(op: Op, name: str | None) -> str:
     if name is not None:
         return name
     if isinstance(op, KernelLaunch):
-        return _short_name(op.kernel.name)
+        return short_name(op.kernel.name)
     return op.mode if isinstance(op, Conditional) else "set condition" if isinstance(op, SetCondition) else op.kind
 
 
-def _short_name(function: str) -> str:
+def short_name(function: str) -> str:
     """Without namespaces. Libraries run most work through a few templates, so a telling argument stays."""
     head, _, arguments = function.partition("<")
     names = [word for word in _TEMPLATE_ARGUMENT.findall(arguments[:1000]) if word[0].isalpha()]
-    telling = next((word for word in names if word not in _UNTELLING and len(word) > 3), None)
+    names = [word for word in names if word not in _UNTELLING and len(word) > 3]
+    telling = next((word for word in reversed(names) if "Functor" in word), names[0] if names else None)
     return head.rpartition("::")[2] + (f"<{telling}>" if telling else "")
 
 

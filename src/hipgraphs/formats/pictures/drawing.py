@@ -15,12 +15,13 @@ from hipgraphs.formats.pictures.marks import Marks, marks_of
 from hipgraphs.formats.pictures.panels import panel_of
 from hipgraphs.formats.pictures.scene import Role, Scene
 from hipgraphs.formats.pictures.svg import to_svg
-from hipgraphs.formats.summaries import counted, cut
+from hipgraphs.formats.summaries import counted, cut, short_name
 from hipgraphs.model.graph import Graph
+from hipgraphs.model.launch import KernelLaunch
 from hipgraphs.model.snapshot import Node, snapshot_of
 from hipgraphs.update.verdict import Verdict
 
-_CAPTION_WIDTH, _CAPTION_LINES = 104, 10
+_CAPTION_WIDTH, _CAPTION_LINES, _LONG_NAME = 112, 10, 40
 _SUFFIXES = {".svg": to_svg, ".dot": to_dot, ".gv": to_dot}
 
 
@@ -76,7 +77,11 @@ def draw(
 
 
 def _verdict_scene(verdict: Verdict, timings: Mapping[Node, float], fold: bool) -> Scene:
-    headline, *explanation = str(verdict).partition("\nNot checked")[0].split("\n")
+    text, pair = str(verdict).partition("\nNot checked")[0], verdict.comparison
+    functions = {op.kernel.name for graph in (pair.old, pair.new) for op in graph.ops if isinstance(op, KernelLaunch)}
+    for function in sorted(functions, key=lambda name: (-len(name), name)):
+        text = text.replace(function, short_name(function)) if len(function) > _LONG_NAME else text
+    headline, *explanation = text.split("\n")
     notes = [
         part
         for line in explanation[:_CAPTION_LINES]
@@ -84,7 +89,7 @@ def _verdict_scene(verdict: Verdict, timings: Mapping[Node, float], fold: bool) 
     ]
     notes += ["…"] * (len(explanation) > _CAPTION_LINES)
     if verdict.unknowns:
-        notes.append(f"Not checked: {counted(len(verdict.unknowns), 'thing')} that the graphs do not show.")
+        notes.append(f"  Not checked: {counted(len(verdict.unknowns), 'thing')} that the graphs do not show.")
     role: Role = "blamed" if verdict.refusal else "hazard" if verdict.hazards else "added"
     panels = [
         panel_of(f"{heading}, {counted(len(marks.graph.ops), 'node')}", marks, timings, fold)

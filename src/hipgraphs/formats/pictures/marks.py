@@ -30,6 +30,12 @@ class Marks:
             path = path if is_node(self.graph, path) else path[:-1]
             self.nodes[path] = max(role, self.nodes.get(path, role), key=IMPORTANCE.__getitem__)
 
+    def number_successors(self, path: Path | None) -> None:
+        """CUDA reaches a node through its place among a successor's dependencies, so that is often the cause."""
+        if path and is_node(self.graph, path):
+            level, index = self.graph.locate(path)
+            self.numbered.update((*path[:-1], at) for at in level.successors[index] if len(level.dependencies[at]) > 1)
+
     def dependencies(self, path: Path | None) -> list[Path]:
         if not path or not is_node(self.graph, path):
             return []
@@ -56,6 +62,9 @@ def marks_of(verdict: Verdict) -> tuple[Marks, Marks]:
         _mark(hazard, "hazard", old, new)
     if verdict.refusal:
         _mark(verdict.refusal, "blamed", old, new)
+        if pair.profile.vendor == "cuda" and verdict.alignable:
+            old.number_successors(verdict.refusal.old_at)
+            new.number_successors(verdict.refusal.at)
     return old, new
 
 

@@ -21,7 +21,7 @@ MAX_UNFOLDED = 24
 MAX_DRAWN_NODES, MAX_DRAWN_EDGES = 5_000, 20_000
 _KEPT = 14
 _MAX_TAILS = 8
-_LINE_LENGTH = 40
+_LINE_LENGTH = 36
 
 
 class _Item(NamedTuple):
@@ -126,6 +126,9 @@ def _node_box(item: _Item, marks: Marks, timings: Mapping[Node, float]) -> Box:
     heading = title(op, node.name)
     what = op.kind if node.name is None else title(op, None)
     lines = [" ".join([_number(path)] + [what] * (what != heading)), details(op)]
+    if node.name is None and "<" in heading:
+        heading, bracket, argument = heading.partition("<")
+        lines.insert(0, bracket + argument)
     if node in timings:
         lines.append(_duration(timings[node]))
     shown = tuple(cut(line, _LINE_LENGTH) for line in lines if line)

@@ -27,7 +27,8 @@ def to_svg(scene: Scene) -> str:
         parts.append(_text(_MARGIN, y + 12, scene.headline, _HEADLINE_SIZE, LOOKS[scene.role].line, bold=True))
         y += 24
     for note in scene.notes:
-        parts.append(_text(_MARGIN, y + 10, note, _NOTE_SIZE, INK))
+        indent = text_width(note, _NOTE_SIZE) - text_width(note.lstrip(), _NOTE_SIZE)
+        parts.append(_text(_MARGIN + indent, y + 10, note.lstrip(), _NOTE_SIZE, INK))
         y += 17
     y += 14 * bool(parts)
 
@@ -66,7 +67,7 @@ def _moved(x: float, y: float, parts: Iterator[str]) -> str:
 
 def _text(x: float, y: float, text: str, size: int, colour: str, *, bold: bool = False, middle: bool = False) -> str:
     style = ' font-weight="bold"' * bold + ' text-anchor="middle"' * middle
-    content = escape(text).replace("  ", "\u00a0\u00a0")  # SVG would drop the indentation
+    content = escape(text).replace("  ", "\u00a0\u00a0")  # SVG would merge the spaces
     return f'<text x="{x:.1f}" y="{y:.1f}" font-size="{size}" fill="{colour}"{style}>{content}</text>'
 
 
