@@ -1,0 +1,50 @@
+"""What the ready-made nodes share: their checks on buffers, their grids and their C++."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.model.buffer import Buffer
+from hipgraphs.model.foreign import as_buffer
+from hipgraphs.model.graph import Graph, Size
+from hipgraphs.model.params import Param, bounds_of, value_of
+
+_MAX_GRID_ROW = 1 << 22  # HIP counts the threads along one axis of a grid in 32 bits
+
+
+@contextlib.contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except GraphError as error:
+        raise type(error)(f"{culprit}: {error}") from None
+
+
+def check_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise ArgumentError(f"the first argument is the graph to add to, not {type(graph).__name__}")
+
+
+def reachable(label: str, given: Any) -> Buffer | Param:
+    """`given` as a buffer that a kernel can use, or as the parameter that holds one."""
+    with blaming(label):
+        buffer = as_buffer(value_of(given))
+    if buffer.space == "pageable":
+        raise ArgumentError(f"a GPU cannot reach {label}, {buffer}; copy it with device.array(), or use pinned memory")
+    return given if isinstance(given, Param) else buffer
+
+
+def grid_of(blocks: Size) -> tuple[Size, int]:
+    """A grid of at least this many blocks, which a kernel numbers row by row."""
+    height = -(-bounds_of(blocks)[1] // _MAX_GRID_ROW)
+    return (blocks + (height - 1)) // height, height
+
+
+@functools.cache
+def header(name: str) -> str:
+    return (Path(__file__).with_name("cpp") / name).read_text("utf-8")

@@ -1,0 +1,147 @@
+"""One kernel node from an elementwise expression."""
+
+from __future__ import annotations
+
+import functools
+import math
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from hipgraphs.errors import GraphError
+from hipgraphs.model.buffer import Buffer
+from hipgraphs.model.graph import Graph, Size
+from hipgraphs.model.kernel import Kernel
+from hipgraphs.model.params import Expression, Param, as_int, bounds_of, value_of
+from hipgraphs.model.snapshot import Node
+from hipgraphs.model.structure import After
+from hipgraphs.ops import views
+from hipgraphs.ops.common import blaming, check_graph, grid_of, header, reachable
+from hipgraphs.ops.formula import C_TYPES, DType, Formula, check_dtype
+from hipgraphs.ops.syntax import parse
+
+MAX_ARRAYS = 16
+_BLOCK = 256
+_RUNS = 2
+_VECTOR_BYTES = 16
+_USUAL_AXES = 6  # a kernel has room for this many, after merging, so that it serves nearly every shape
+
+
+def elementwise(
+    graph: Graph,
+    out: Any,
+    expression: str,
+    /,
+    *,
+    rows: Size | None = None,
+    after: After = None,
+    name: str | None = None,
+    **operands: Any,
+) -> Node:
+    """Add one kernel node that stores in `out` what NumPy would compute for `expression`.
+
+    Each name in the expression is a keyword here: a buffer that broadcasts to `out`, a number, or a `Param` of
+    either. With `rows`, which may follow a ranged `Param`, only `out[:rows]` is computed.
+    """
+    with blaming(f"elementwise {reprlib.repr(name or expression)}"):
+        check_graph(graph)
+        kernel, arguments, blocks = _launch(out, expression, rows, operands)
+    return graph.kernel(kernel, *arguments, grid=grid_of(blocks), block=_BLOCK, after=after, name=name)
+
+
+def _launch(out: Any, text: str, rows: Size | None, given: dict[str, Any]) -> tuple[Kernel, list[Any], Size]:
+    out = _array("the output", out)
+    operands = {name: _operand(f"operand {name!r}", value) for name, value in given.items()}
+    formula = Formula(parse(text), operands, value_of(out).dtype)
+    if len(formula.arrays) > MAX_ARRAYS:
+        raise GraphError(f"an expression reads at most {MAX_ARRAYS} buffers, not {len(formula.arrays)}")
+    arrays = {"the output": out} | {f"operand {name!r}": operands[name] for name in formula.arrays}
+    target, *sources = laid_out = [views.broadcast(k, value_of(a), value_of(out).shape) for k, a in arrays.items()]
+    views.check_writable(target)
+    for label, source in zip(list(arrays)[1:], sources, strict=True):
+        views.check_overlap(label, source, target)
+
+    order, count = views.memory_order(target), _count(target, rows)
+    if rows is not None:
+        order.sort(key=bool)  # the rows go outermost
+    axes = [views.element_axes(view, order) for view in laid_out]
+    most_axes = max(_USUAL_AXES, *map(len, axes))
+    dtypes = tuple(view.dtype for view in laid_out)
+    scalar_dtypes = tuple(dtype for _, dtype in formula.scalars)
+    kernel = _kernel(dtypes, scalar_dtypes, tuple(formula.statements), formula.result, most_axes)
+    arguments = [
+        *(array if isinstance(array, Param) else array.span() for array in arrays.values()),
+        *(scalar for scalar, _ in formula.scalars),
+        count,
+        *(views.packed_view(view, own, most_axes) for view, own in zip(laid_out, axes, strict=True)),
+    ]
+    return kernel, arguments, count // (_BLOCK * _RUNS * _lanes(dtypes)) + 1
+
+
+def _operand(label: str, given: Any) -> Any:
+    return given if isinstance(value_of(given), int | float | complex | np.generic) else _array(label, given)
+
+
+def _array(label: str, given: Any) -> Buffer | Param:
+    array = reachable(label, given)
+    buffer = value_of(array)
+    check_dtype(label, buffer.dtype)
+    if isinstance(given, Param) and not buffer.contiguous:
+        raise GraphError(f"{label} is a parameter, so its buffer must be contiguous, and {buffer} is not")
+    return array
+
+
+def _count(out: Buffer, rows: Size | None) -> Size:
+    if rows is None:
+        return out.size
+    if not out.shape:
+        raise GraphError("the output has no axes, so it has no rows")
+    for extreme in bounds_of(rows):
+        as_int("rows", extreme, 0, out.shape[0])
+    return (rows if isinstance(rows, Expression) else int(rows)) * math.prod(out.shape[1:])
+
+
+def _lanes(dtypes: tuple[DType, ...]) -> int:
+    return _VECTOR_BYTES // max(dtype.itemsize for dtype in dtypes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _kernel(
+    arrays: tuple[DType, ...], scalars: tuple[DType, ...], statements: tuple[str, ...], result: str, most_axes: int
+) -> Kernel:
+    out, *inputs = (C_TYPES[dtype] for dtype in arrays)
+    lanes, numbers = _lanes(arrays), range(len(inputs))
+    plain = [
+        f"{out}* out",
+        *(f"const {c_type}* in{n}" for n, c_type in enumerate(inputs)),
+        *(f"{C_TYPES[dtype]} s{n}" for n, dtype in enumerate(scalars)),
+        "uint64_t count",
+    ]
+    layouts = [f"const __grid_constant__ ops::View<{most_axes}> view{n}" for n in ("", *numbers)]
+    lines = [
+        f"__global__ void __launch_bounds__({_BLOCK}) elementwise({', '.join(plain + layouts)}) {{",
+        "const uint64_t block = uint64_t(blockIdx.y) * gridDim.x + blockIdx.x;",
+        f"const uint64_t first = (block * {_RUNS * _BLOCK} + threadIdx.x) * {lanes};",
+        f"auto run = [&](int n) {{ return ops::Run<{lanes}>{{first + n * {_BLOCK * lanes}, count}}; }};",
+        *(f"ops::Lanes<{c_type}, {lanes}>::Vector loaded{n}[{_RUNS}];" for n, c_type in enumerate(inputs)),
+        "#pragma unroll",
+        f"for (int n = 0; n < {_RUNS}; ++n) {{",
+        *(f"  loaded{n}[n] = run(n).load(in{n}, view{n});" for n in numbers),
+        "}",
+        "#pragma unroll",
+        f"for (int n = 0; n < {_RUNS}; ++n) {{",
+        *(f"  const ops::Lanes<{c_type}, {lanes}> x{n}(loaded{n}[n]);" for n, c_type in enumerate(inputs)),
+        f"  ops::Lanes<{out}, {lanes}> results;",
+        "#pragma unroll",
+        f"  for (int lane = 0; lane < {lanes}; ++lane) {{",
+        *(f"    {statement}" for statement in statements),
+        f"    results.lane[lane] = {result};",
+        "  }",
+        "  run(n).store(out, view, results);",
+        "}",
+    ]
+    signature = [*plain, *[np.dtype(f"V{views.view_bytes(most_axes)}")] * len(layouts)]
+    return Kernel(
+        header("arithmetic.h") + header("tiles.h") + "\n  ".join(lines) + "\n}\n", "elementwise", signature=signature
+    )
