@@ -96,7 +96,7 @@ def plan_scratch(graph: Snapshot) -> tuple[dict[Allocation, int], int]:
         block.tenants.append(scratch)
         block.nbytes, block.last_users, block.frees = max(block.nbytes, nbytes), forwards.latest(life.users), life.frees
         heapq.heappush(busy, (max(map(rank, life.users)), number, block))
-    offsets, total = {}, 0
+    offsets, total = dict[Allocation, int](), 0
     for block in blocks:
         offsets |= dict.fromkeys(block.tenants, total)
         total += block.nbytes

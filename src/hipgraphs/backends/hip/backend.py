@@ -11,19 +11,21 @@ from hipgraphs.backends.compilers import hiprtc
 from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.program import GpuProgram
-from hipgraphs.backends.hip.control_flow import SegmentedProgram
 from hipgraphs.backends.hip.program import GuardedProgram
+from hipgraphs.backends.hip.segmented_program import SegmentedProgram
+from hipgraphs.backends.hip.segments import needs_segments
 from hipgraphs.backends.protocol import Program
 from hipgraphs.errors import DeviceError
 from hipgraphs.model.allocation import Space
 from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import LaunchConfig
+from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig
 from hipgraphs.model.snapshot import Path, Snapshot
 from hipgraphs.model.transfer import Memcpy, Memset
 
-_COPY_KINDS = {("host", "host"): 0, ("host", "device"): 1, ("device", "host"): 2, ("device", "device"): 3}
+COPY_KINDS = {("host", "host"): 0, ("host", "device"): 1, ("device", "host"): 2, ("device", "device"): 3}
 _DEFAULT_COPY = 4
 _COOPERATIVE = 2
+_KERNEL_PARAMS_OFFSET = 48
 _PORTABLE = _ATTACH_GLOBAL = 1
 
 
@@ -101,6 +103,13 @@ class HipBackend(GpuBackend):
             raise DeviceError(f"on HIP, the grid {config.grid} times the block {config.block} must be below 2^32")
         return struct.pack("<3I12xQ3I12xI4x", *config.block, function, *config.grid, config.shared)
 
+    def with_arguments(self, prototype: bytes, op: KernelLaunch) -> ctypes.Array[ctypes.c_char]:
+        if not isinstance(op.kernel, ImportedKernel) or not op.kernel.unread_arguments:
+            return super().with_arguments(prototype, op)
+        params = ctypes.create_string_buffer(prototype)
+        struct.pack_into("P", params, _KERNEL_PARAMS_OFFSET, op.kernel.unread_arguments)
+        return params
+
     def kernel_attributes(self, config: LaunchConfig) -> list[tuple[int, bytes]]:
         """Priority is only a hint, and HIP's graph nodes do not take it."""
         return [(_COOPERATIVE, b"\1")] if config.cooperative else []
@@ -110,7 +119,7 @@ class HipBackend(GpuBackend):
         return NodeCall("GraphAddMemsetNode", "GraphExecMemsetNodeSetParams", (params,))
 
     def memcpy_call(self, op: Memcpy) -> NodeCall:
-        kind = _COPY_KINDS.get((op.src_type, op.dst_type), _DEFAULT_COPY)
+        kind = COPY_KINDS.get((op.src_type, op.dst_type), _DEFAULT_COPY)
         if op.flat:
             arguments = op.dst.address, op.src.address, op.width, kind
             return NodeCall("GraphAddMemcpyNode1D", "GraphExecMemcpyNodeSetParams1D", arguments)
@@ -133,7 +142,7 @@ class HipBackend(GpuBackend):
         return open_hip(ordinal)
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> Program:
-        return (SegmentedProgram if graph.conditionals else GuardedProgram)(self, graph, disabled)
+        return (SegmentedProgram if needs_segments(graph) else GuardedProgram)(self, graph, disabled)
 
     def instantiate_raw(self, graph: Snapshot, priorities: bool = False) -> GpuProgram:
         """Node for node, runtime bugs and all, for testing the checker against it. The caller closes the program."""

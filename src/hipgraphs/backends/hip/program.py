@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import attrs
 
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.program import GpuProgram
-from hipgraphs.backends.hip.workarounds import guard, guarded_op, needs_lead
+from hipgraphs.backends.hip.workarounds import Describe, guard, guarded_op, needs_lead
 from hipgraphs.backends.protocol import Answer, Changes, KernelSite, Refused
 from hipgraphs.backends.scratch import OwnScratch
 from hipgraphs.model.launch import KernelLaunch
@@ -24,9 +22,6 @@ WRITES_PER_NODE = 4
 
 def write_ration(nodes: int) -> int:
     return max(MIN_WRITES, WRITES_PER_NODE * nodes)
-
-
-Describe = Callable[[Path], str]
 
 
 @attrs.frozen(eq=False, slots=False, repr=False)
@@ -57,12 +52,12 @@ class GuardedProgram:
 
     def _take(self, graph: Snapshot, disabled: frozenset[Path], describe: Describe) -> _Flat:
         self.resources: object = self._scratch
-        flat, self._places = guard(graph, disabled, self._rewritten)
+        flat, self._places = guard(graph, disabled, self._rewritten, describe)
         self._ops, self._wiring, self._disabled = list(flat.ops), attrs.evolve(flat, ops=()), disabled
         return _Flat(**attrs.asdict(flat, recurse=False), places=self._places, describe_original=describe)
 
     def _rewritten(self, op: Op) -> Op:
-        return guarded_op(self._scratch.relocated(op), self._backend.version)
+        return guarded_op(self._scratch.relocated(op), self._backend.version, self._backend.ordinal)
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
         return self.load(pairing.new, disabled, pairing.new.describe)
@@ -93,7 +88,10 @@ class GuardedProgram:
         places = {self._places[path]: new for path, (_, new) in changes.items() if path not in self._disabled}
         inner: Changes = {(place,): (self._ops[place], self._rewritten(op)) for place, op in places.items()}
         self.writes_left -= len(inner)
-        if self.writes_left < 0 or any(needs_lead(old) != needs_lead(new) for old, new in inner.values()):
+        device = self._backend.ordinal
+        if self.writes_left < 0 or any(
+            needs_lead(old, device) != needs_lead(new, device) for old, new in inner.values()
+        ):
             return False
         if any(isinstance(old, HostCall) for old, _ in inner.values()):
             self._wait_for_host_nodes()

@@ -1,20 +1,28 @@
-"""A graph with conditional nodes, cut into plain graphs at the points where the host must read a flag."""
+"""Cutting a graph into plain ones: where the host must read a flag, and before one is too large for the runtime."""
 
 from __future__ import annotations
 
 import functools
+import resource
+from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import attrs
 
+from hipgraphs.backends.hip.workarounds import guarded_lengths
 from hipgraphs.model.kernel import Kernel
 from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.lifetimes import Precedence
 from hipgraphs.model.nested import Conditional, SetCondition
 from hipgraphs.model.snapshot import Path, Snapshot
 
 SLOT_BYTES = 16
 """Each conditional node has a slot of pinned memory, with its flag and its loop's limit as two 64-bit integers."""
 
+_USUAL_STACK, _STACK_IF_UNLIMITED = 8 << 20, 2 << 20  # the second is what glibc then gives a thread
+_STACK_PER_NODE = 640  # 7.2 takes the most, between 210 and 420 bytes
+_MOST_ADDED_PER_NODE = 16
 _NO_GRAPH = Snapshot((), (), (), ())
 _SOURCE = """
 extern "C" __global__ void hipgraphs_read_flag(const unsigned char* flag, int flag_bytes, int is_signed,
@@ -28,8 +36,8 @@ extern "C" __global__ void hipgraphs_read_flag(const unsigned char* flag, int fl
 
 
 class Branch(NamedTuple):
-    form: Conditional
-    """The node with its bodies emptied, so that it keeps no memory alive."""
+    form: Conditional | None
+    """The node with its bodies emptied, so that it keeps no memory alive. None for a child too large for a segment."""
 
     slot: int
     bodies: list[list[Stage]]
@@ -59,11 +67,13 @@ class Plan:
         self.stages = self._cut(graph, (), None)
 
     def _cut(self, graph: Snapshot, prefix: Path, loop_slot: int | None) -> list[Stage]:
-        depths = _stage_of_each_node(graph)
+        large = (index for index in graph.nested if any(map(_is_too_large, graph.ops[index].bodies)))
+        branches = {*graph.conditionals, *large}
+        depths = _stage_of_each_node(graph, branches)
         members: list[list[int]] = [[] for _ in range(max(depths, default=-1) + 1)]
         local: dict[int, int] = {}
-        for index, op in enumerate(graph.ops):
-            if not isinstance(op, Conditional):
+        for index in range(len(graph.ops)):
+            if index not in branches:
                 local[index] = len(members[depths[index]])
                 members[depths[index]].append(index)
         edges: list[tuple[list[int], list[int]]] = [([], []) for _ in members]
@@ -73,12 +83,12 @@ class Plan:
                 edges[depths[target]][1].append(local[target])
         stages = [Stage(self._add(graph, prefix, nodes, *ends), []) for nodes, ends in zip(members, edges, strict=True)]
         slots = {}
-        for index in graph.conditionals:
-            op, slot = graph.ops[index], self.slots
-            assert isinstance(op, Conditional)
-            slots[op.state.address], self.slots = slot, slot + 1
+        for index in sorted(branches):
+            op, slot, form = graph.ops[index], self.slots, None
+            if isinstance(op, Conditional):
+                slots[op.state.address], self.slots = slot, slot + 1
+                form = attrs.evolve(op, bodies=(_NO_GRAPH,) * len(op.bodies))
             bodies = [self._cut(body, prefix + step, slot) for step, body in graph.body_paths(index)]
-            form = attrs.evolve(op, bodies=(_NO_GRAPH,) * len(bodies))
             stages[depths[index]].branches.append(Branch(form, slot, bodies))
         for index, op in enumerate(graph.ops):
             if isinstance(op, SetCondition):
@@ -99,14 +109,38 @@ class Plan:
         return number
 
 
-def _stage_of_each_node(graph: Snapshot) -> list[int]:
-    """The most conditional nodes on any way to the node, so that as few stages as possible need a wait."""
-    depths, conditionals = [0] * len(graph.ops), set(graph.conditionals)
-    for index in graph.order if conditionals else ():
-        after = depths[index] + (index in conditionals)
+def needs_segments(graph: Snapshot) -> bool:
+    return bool(graph.conditionals) or _is_too_large(graph)
+
+
+@functools.cache
+def max_segment_nodes() -> int:
+    """The runtime recurses along edges, so a long way through a graph overflows the stack and kills the process."""
+    stack, _ = resource.getrlimit(resource.RLIMIT_STACK)
+    return (_STACK_IF_UNLIMITED if stack == resource.RLIM_INFINITY else min(stack, _USUAL_STACK)) // _STACK_PER_NODE
+
+
+def _is_too_large(graph: Snapshot) -> bool:
+    most = max_segment_nodes()
+    return graph.total_nodes * _MOST_ADDED_PER_NODE > most and sum(guarded_lengths(graph)) > most
+
+
+def _stage_of_each_node(graph: Snapshot, branches: Collection[int]) -> list[int]:
+    """The earliest stage that comes after the branches before the node, and has room. So the host waits least."""
+    stages, lengths, most = [0] * len(graph.ops), guarded_lengths(graph), max_segment_nodes()
+    loads: Counter[int] = Counter()
+    overflow: dict[int, int] = {}
+    for index in Precedence(graph).rank:
+        earliest = stage = stages[index]
+        if index not in branches:
+            stage = overflow.get(earliest, earliest)
+            while loads[stage] and loads[stage] + lengths[index] > most:
+                stage = overflow[earliest] = overflow.get(stage + 1, stage + 1)
+            stages[index] = stage
+            loads[stage] += lengths[index]
         for successor in graph.successors[index]:
-            depths[successor] = max(depths[successor], after)
-    return depths
+            stages[successor] = max(stages[successor], stage + (index in branches))
+    return stages
 
 
 @functools.cache

@@ -6,13 +6,15 @@ Each difference answers a fault measured in 6.3, 6.4 or 7.2, and has a test that
 from __future__ import annotations
 
 import functools
+import math
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 import attrs
 
 from hipgraphs.backends.host_memory import run_memcpy
-from hipgraphs.model.allocation import HOST_SPACES
+from hipgraphs.errors import DeviceError
 from hipgraphs.model.kernel import Kernel
 from hipgraphs.model.launch import KernelLaunch
 from hipgraphs.model.nested import Child
@@ -23,6 +25,7 @@ from hipgraphs.model.transfer import Memcpy, Memset
 MAX_SUCCESSORS = 4
 """The runtime spreads a graph over four streams, and loses edges of a node that has more successors."""
 
+Describe = Callable[[Path], str]
 _EMPTY = Empty()
 _FILL_SOURCE = """
 extern "C" __global__ void hipgraphs_fill(unsigned long long address, unsigned pattern, unsigned element_size,
@@ -46,39 +49,53 @@ class Guarded(NamedTuple):
     """Where each of the user's nodes is, but for child nodes."""
 
 
-def guarded_op(op: Op, version: tuple[int, int]) -> Op:
+def guarded_op(op: Op, version: tuple[int, int], device: int) -> Op:
     if isinstance(op, Memset) and (op.is_2d or version == (6, 4)):
         # 2D memsets write past their rows and cannot be updated; 6.4 loses a memset's value after a while.
         return _fill(op)
-    if not isinstance(op, Memcpy):
-        return op
-    if _is_host_to_host(op) and not op.is_1d:  # the pitches would be ignored
+    return _guarded_copy(op, version, device) if isinstance(op, Memcpy) else op
+
+
+def _guarded_copy(op: Memcpy, version: tuple[int, int], device: int) -> Op:
+    spaces = {op.dst.space, op.src.space}
+    if spaces == {"pageable"}:
         return HostCall(functools.partial(run_memcpy, op), label="memcpy")
-    if _is_host_to_host(op):  # as host to host, a mix of pinned and pageable memory is refused
-        return op if op.dst.space == op.src.space else attrs.evolve(op, dst_type="unified", src_type="unified")
-    if op.src.space == "pageable":  # a 1D node can read pageable memory before the nodes that write it have run
-        return attrs.evolve(op, flat=False)
+    if not op.flat and version >= (6, 4) and _runs_on_peer(op, device):
+        raise DeviceError(
+            f"HIP runs a 2D or 3D copy from {op.src} to {op.dst} on another GPU, out of order with this graph; "
+            f"copy through memory of device {device}"
+        )
+    if op.flat and op.src.space == "pageable" and op.dst.space == "device":
+        op = attrs.evolve(op, flat=False)
+    if spaces == {"pinned", "pageable"} or (not op.flat and "managed" in spaces):
+        op = attrs.evolve(op, dst_type="unified", src_type="unified")
     return op
 
 
-def needs_lead(op: Op) -> bool:
+def needs_lead(op: Op, device: int) -> bool:
     """Whether the node can run early, or lose its dependencies, unless an empty node comes just before it."""
-    return isinstance(op, EventRecord | EventWait) or (isinstance(op, Memcpy) and _is_host_to_host(op))
+    return isinstance(op, EventRecord | EventWait) or (isinstance(op, Memcpy) and _runs_on_peer(op, device))
 
 
-def guard(graph: Snapshot, disabled: frozenset[Path], rewrite: Callable[[Op], Op]) -> Guarded:
-    builder = _Builder(disabled, rewrite)
+def guarded_lengths(graph: Snapshot) -> list[int]:
+    """For each node, the most nodes that it adds to any way through the guarded graph."""
+    lengths = [1 + needs_lead(op, graph.device) for op in graph.ops]
+    for index in graph.nested:
+        lengths[index] = 2 + sum(sum(guarded_lengths(body)) for body in graph.ops[index].bodies)
+    for source, count in Counter(graph.sources).items():
+        if count > MAX_SUCCESSORS:
+            lengths[source] += int(math.log(count, MAX_SUCCESSORS))
+    return lengths
+
+
+def guard(graph: Snapshot, disabled: frozenset[Path], rewrite: Callable[[Op], Op], describe: Describe) -> Guarded:
+    builder = _Builder(disabled, rewrite, describe, graph.device)
     builder.inline(graph, ())
-    ops, sources, targets = builder.ops, builder.sources, builder.targets
-    roots = sorted(set(range(len(ops))).difference(targets))
-    if len(roots) > 1:  # 7.2 can start a second root before earlier work on the stream has finished
-        sources += [builder.add(_EMPTY)] * len(roots)
-        targets += roots
-    if len(set(sources)) + MAX_SUCCESSORS <= len(sources):
-        builder.limit_successors()
-    nodes = (Node(_EMPTY, None, 0),) * len(ops)
+    builder.start_at_one_root()
+    builder.limit_successors()
+    ops, sources, targets = tuple(builder.ops), tuple(builder.sources), tuple(builder.targets)
     return Guarded(
-        Snapshot(tuple(ops), nodes, (*builder.sources,), (*builder.targets,), {}, graph.device), builder.places
+        Snapshot(ops, (Node(_EMPTY, None, 0),) * len(ops), sources, targets, {}, graph.device), builder.places
     )
 
 
@@ -86,6 +103,8 @@ def guard(graph: Snapshot, disabled: frozenset[Path], rewrite: Callable[[Op], Op
 class _Builder:
     disabled: frozenset[Path]
     rewrite: Callable[[Op], Op]
+    describe: Describe
+    device: int
     ops: list[Op] = attrs.field(factory=list)
     sources: list[int] = attrs.field(factory=list)
     targets: list[int] = attrs.field(factory=list)
@@ -113,17 +132,21 @@ class _Builder:
 
     def _add_node(self, op: Op, path: Path) -> tuple[int, int]:
         # The runtime's own way to disable a node breaks the order of the nodes around it.
-        op = _EMPTY if path in self.disabled else self.rewrite(op)
-        place = first = self.places[path] = self.add(op)
-        if needs_lead(op):
-            first = self.add(_EMPTY)
-            self.link(first, place)
-        return first, place
+        try:
+            op = _EMPTY if path in self.disabled else self.rewrite(op)
+        except DeviceError as error:
+            raise type(error)(f"{self.describe(path)}: {error}") from None
+        lead = self.add(_EMPTY) if needs_lead(op, self.device) else None
+        place = self.places[path] = self.add(op)
+        if lead is None:
+            return place, place
+        self.link(lead, place)
+        return lead, place
 
     def _inline_child(self, child: Snapshot, path: Path) -> tuple[int, int]:
         """Child nodes are updated unreliably, and do not always wait for their dependencies."""
-        firsts, lasts = self.inline(child, path)
         before = self.add(_EMPTY)
+        firsts, lasts = self.inline(child, path)
         after = self.add(_EMPTY) if child.ops else before
         for index, dependencies in enumerate(child.dependencies):
             if not dependencies:
@@ -132,8 +155,19 @@ class _Builder:
             self.link(lasts[index], after)
         return before, after
 
+    def start_at_one_root(self) -> None:
+        roots = sorted(set(range(len(self.ops))).difference(self.targets))
+        if roots in ([], [0]):
+            return
+        self.ops.insert(0, _EMPTY)
+        self.places = {path: place + 1 for path, place in self.places.items()}
+        self.sources = [source + 1 for source in self.sources] + [0] * len(roots)
+        self.targets = [target + 1 for target in self.targets + roots]
+
     def limit_successors(self) -> None:
         """Fan out through a tree of empty nodes."""
+        if len(set(self.sources)) + MAX_SUCCESSORS > len(self.sources):
+            return
         pending = list(enumerate(grouped(len(self.ops), self.sources, self.targets)))
         self.sources, self.targets = [], []
         for source, successors in pending:
@@ -145,8 +179,11 @@ class _Builder:
                 self.link(source, target)
 
 
-def _is_host_to_host(copy: Memcpy) -> bool:
-    return copy.dst.space in HOST_SPACES and copy.src.space in HOST_SPACES
+def _runs_on_peer(copy: Memcpy, device: int) -> bool:
+    """Whether the runtime moves the copy to the default stream of the one other GPU whose memory it uses."""
+    sides = copy.dst, copy.src
+    gpus = {side.allocation.device for side in sides if side.space == "device"}
+    return len(gpus) == 1 and device not in gpus and (copy.flat or all(side.space != "pageable" for side in sides))
 
 
 @functools.cache

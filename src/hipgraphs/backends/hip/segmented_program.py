@@ -1,4 +1,4 @@
-"""Branches and loops on HIP, which has no conditional nodes: the host launches segments and reads the flags."""
+"""A graph that HIP runs as several: the host launches them, and reads the flags of branches and loops."""
 
 from __future__ import annotations
 
@@ -66,12 +66,15 @@ class SegmentedProgram:
         for segment, branches in stages:
             if segment is not None:
                 self._programs[segment].launch(stream)
-                if branches:
-                    self._backend.stream_synchronize(stream)
+            if any(branch.form for branch in branches):
+                self._backend.stream_synchronize(stream)
             for branch in branches:
                 self._follow(branch, stream)
 
     def _follow(self, branch: Branch, stream: int) -> None:
+        if branch.form is None:
+            self._run(branch.bodies[0], stream)
+            return
         slot, iterations = self._values[branch.slot], 0
         if branch.form.mode != "while":
             body = branch.form.chosen_body(slot[0])
