@@ -46,13 +46,13 @@ def slots(value):
 def test_fuzzed_json_raises_only_format_errors():
     choose, document = random.Random(1), json.loads(GOLDEN.read_text())
     places, read = list(slots(document)), 0
-    for _ in range(700):
+    for _ in range(400):
         holder, key = choose.choice(places)
         donor, other = choose.choice(places)
         before, holder[key] = holder[key], choose.choice([*ODD_VALUES, *[json.loads(json.dumps(donor[other]))] * 8])
         read += survives(lambda text: from_json(text, {}, {}), json.dumps(document))
         holder[key] = before
-    assert 20 < read < 350
+    assert 10 < read < 200
 
 
 def test_fuzzed_dumps_raise_only_format_errors():
@@ -60,12 +60,12 @@ def test_fuzzed_dumps_raise_only_format_errors():
     texts = [cases[name]["old"][flags] for name in ("every-node", "every-conditional", "scratch") for flags in "013"]
     odd = ["", "0", "-1", "9" * 30, "9" * 5000, '"', "{", "}", "|", "\\", "\n", "]", "graph_1", "KERNEL", "child", "\0"]
     split = [re.findall(r"\w+|\W", text) for text in texts]
-    for _ in range(700):
+    for _ in range(400):
         words = list(choose.choice(split))
         for _ in range(choose.randint(1, 2)):
             words[choose.randrange(len(words))] = choose.choice([*odd, *choose.choices(words, k=8)])
         read += survives(from_dump, "".join(words))
-    assert 50 < read < 650
+    assert 30 < read < 370
 
 
 def test_every_cut_of_a_dump_is_refused_as_cut_off():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import hipgraphs as hg
 from hipgraphs.formats.json_writer import FOREIGN_VIEWS
 from hipgraphs.model.allocation import Allocation
+from hipgraphs.model.op import Empty, EventRecord
 from hipgraphs.update.profiles import PROFILES
 from hipgraphs.update.sameness import same_graph, same_wiring
 from tests.formats.examples import AXPY, BINARY, COUNT_DOWN, GOLDEN, answer, everything
@@ -130,6 +131,25 @@ def test_graphs_saved_separately_check_as_in_memory(through_file, pair):
     loaded = [through_file(graph) for graph in pair]
     for driver in PROFILES:
         assert answer(hg.check_update(*loaded, driver)) == answer(hg.check_update(*pair, driver))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_change_of_identity_shows_in_the_files(through_file, kind):
+    """The last node is refused, so HIP says whether the first one had changed."""
+
+    def build(a, b, last):
+        graph = hg.Graph()
+        add(graph, kind, a, b, "copy 2D")
+        graph.add(last, after=[graph[-1]])
+        return graph
+
+    old = build(2, 1, Empty())
+    loaded = through_file(old)
+    for a, b in [(2, 1), (0, 1), (1, 1), (3, 1), (2, 0), (2, 2), (2, 4)]:
+        for new in (build(a, b, Empty()), build(a, b, EventRecord(EVENTS[0]))):
+            other = through_file(new)
+            for driver in ("cuda", "hip"):
+                assert answer(hg.check_update(loaded, other, driver)) == answer(hg.check_update(old, new, driver))
 
 
 @pytest.mark.parametrize("vendor", ["cuda", "hip"])

@@ -24,8 +24,23 @@ def demangled(symbols: list[str]) -> dict[str, str]:
 
         command = [sys.executable, "-I", "-S", __file__]
         child = subprocess.run(command, input="\n".join(wanted), capture_output=True, text=True, check=False)
-        _known.update(zip(wanted, map(_name_only, child.stdout.split("\n")[:-1]), strict=False))
-    return {symbol: _known.get(symbol, symbol) for symbol in symbols}
+        _known.update(zip(wanted, child.stdout.split("\n")[:-1], strict=False))
+    return {symbol: _name_only(_known[symbol]) if symbol in _known else symbol for symbol in dict.fromkeys(symbols)}
+
+
+def parameter_types(symbol: str) -> list[str] | None:
+    """The C++ type of each parameter, or None if the symbol does not give them."""
+    name, declaration = demangled([symbol])[symbol], _known.get(symbol, "")
+    if not declaration.endswith(")") or len(declaration) >= _MAX_LENGTH:
+        return None
+    types, depth = [""], 0
+    for character in declaration.removeprefix("void ")[len(name) + 1 : -1]:
+        depth += (character in "<([{") - (character in ">)]}")
+        if character == "," and not depth:
+            types.append("")
+        else:
+            types[-1] += character
+    return None if depth else [text.strip() for text in types if text.strip()]
 
 
 def _name_only(declaration: str) -> str:

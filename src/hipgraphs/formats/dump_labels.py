@@ -48,7 +48,7 @@ class Label:
 
     def launch(self) -> tuple[str, str | None]:
         """A kernel's symbol, and what stands between its `<<<` and `>>>`."""
-        cell = _KERNEL_CELL.search(self.text) if self.is_table else None
+        cell = _KERNEL_CELL.match(self.text, max(self.text.find("{ID |"), 0)) if self.is_table else None
         if self.is_table and cell is None:
             raise FormatError("the kernel has no name")
         text = cell[1] if cell else self.text.partition("\n")[2]

@@ -80,7 +80,7 @@ class _Reader:
         edges = [(index[edge.source], index[edge.target]) for edge in cluster.edges]
         positions = [edge.position for edge in cluster.edges if edge.position is not None]
         if len(positions) == len(edges):
-            return _in_both_orders(edges, positions, len(index))
+            return in_both_orders(edges, positions, len(index))
         if max(Counter(target for _, target in edges).values()) > 1:
             fix = "" if self._hip else "; a verbose dump shows this"
             self.nodes.note(f"the order of dependencies, by which CUDA pairs nodes{fix}")
@@ -96,7 +96,7 @@ class _Reader:
         return None
 
 
-def _in_both_orders(edges: list[tuple[int, int]], positions: list[int], count: int) -> list[tuple[int, int]]:
+def in_both_orders(edges: list[tuple[int, int]], positions: list[int], count: int) -> list[tuple[int, int]]:
     """An order of insertion that keeps each node's dependencies, and if possible its successors, as the dump has."""
     by_position = sorted(range(len(edges)), key=lambda edge: (edges[edge][1], positions[edge]))
     into = grouped(count, (edges[edge][1] for edge in by_position), by_position)

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from hipgraphs.model.allocation import Allocation
+from hipgraphs.model.foreign import Loan
 
 
 @attrs.define(eq=False)
@@ -44,8 +45,9 @@ def _kind(region: Region) -> tuple[str, bool]:
 
 def _own_region(allocation: Allocation) -> Region:
     start, end, array = allocation.address, allocation.address + allocation.nbytes, allocation.owner
-    if not isinstance(array, np.ndarray) or allocation.home is not None:
-        return Region(allocation, start, end, allocation.origin != "real" or allocation.home is not None)
+    if not isinstance(array, np.ndarray):
+        whole = allocation.origin != "real" or (allocation.home is not None and not isinstance(array, Loan))
+        return Region(allocation, start, end, whole)
     while isinstance(array.base, np.ndarray):
         array = array.base
     low, high = np.lib.array_utils.byte_bounds(array)
