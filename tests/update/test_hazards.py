@@ -38,9 +38,9 @@ UPDATES = {
     "hip.alloc-ignored": (one("alloc", 16), one("alloc", 32), HIP),
     "cuda.cluster": (one("kernel", grid=2), one("kernel", grid=2, cluster=2), {"cuda"}),
     "cuda.copy-to-pageable": (one("memcpy", PINNED, MANAGED), one("memcpy", PAGEABLE, MANAGED), {"cuda"}),
+    "cuda.body-pageable": (*(one("if_", OTHER[0], one("memcpy", dst, INTS)) for dst in (PINNED, PAGEABLE)), {"cuda"}),
 }
 CHANGES = {
-    "hip.setter-direction": (one("memcpy", PINNED, INTS), {"dst": OTHER}, HIP),
     "hip.copy-skipped": (one("memcpy", PAGEABLE, INTS), {"dst": PINNED}, {"hip", "hip-7.2"}),
     "hip.cooperative-ignored": (one("kernel"), {"cooperative": True}, RELEASED),
     "cuda.setter-attributes": (one("kernel"), {"priority": 1}, {"cuda"}),

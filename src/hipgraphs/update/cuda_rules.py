@@ -111,6 +111,13 @@ def copy_to_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
     return [Change(*side) for side in sides if side[1] != side[2] == "pageable"]
 
 
+BODY_PAGEABLE = BOOK.add(
+    "body-pageable", None,
+    "A copy in a conditional's body cannot use pageable memory. An update to such a copy is accepted, and faults.",
+    "Use pinned memory.",
+)  # fmt: skip
+
+
 @BOOK.on("conditional", Result.NOT_SUPPORTED, ANEW)
 def conditional_form(old: Conditional, new: Conditional) -> list[Change]:
     """A conditional node must keep its mode and its number of bodies."""

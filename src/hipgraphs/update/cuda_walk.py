@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from hipgraphs.model.launch import KernelLaunch
 from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.model.transfer import Memcpy
 from hipgraphs.update import cuda_rules as rules
 from hipgraphs.update.comparison import UNPAIRED, Comparison, labels
 from hipgraphs.update.rule import Change, Finding
@@ -81,6 +82,9 @@ def _compare(pair: Comparison, before: int, index: int) -> Iterator[Finding]:
     if kind == "kernel" and old.device != new.device:
         yield from pair.at_node(rules.KERNEL_DEVICE, before, index, [Change("device", old.device, new.device)])
     yield from pair.test(before, index)
+    if pair.in_conditional and isinstance(op := new.ops[index], Memcpy) and "pageable" in (op.dst.space, op.src.space):
+        change = Change("memory", "not pageable", f"{op.src.space} to {op.dst.space}")
+        yield from pair.at_node(rules.BODY_PAGEABLE, before, index, [change])
     if kind == "conditional":
         ranks = bisect_left(old.conditionals, before), bisect_left(new.conditionals, index)
         if ranks[0] != ranks[1]:

@@ -36,10 +36,11 @@ DEVICE = BOOK.add(
 )  # fmt: skip
 
 
-@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Keep each side on the host or on the device.")
+@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Keep each side on the host or on the device.", calls=BOTH_CALLS)
 def copy_direction(old: Memcpy, new: Memcpy) -> list[Change]:
     """A copy must keep its declared direction."""
-    return changed_fields(old, new, "direction")
+    both_default = all("unified" in (copy.dst_type, copy.src_type) for copy in (old, new))
+    return [] if both_default else changed_fields(old, new, "direction")
 
 
 @BOOK.on("memcpy", Result.PARAMETERS_CHANGED, ANEW, **_IN_DEVELOPMENT)
@@ -64,9 +65,14 @@ CHILD_NODE_TYPE = BOOK.add(
     "child-node-type", Result.PARAMETERS_CHANGED,
     "In a child graph, a kernel and a memset cannot take each other's place in creation order.", ALIGN, drivers=SIX,
 )  # fmt: skip
+CHILD_MEMSET_2D = BOOK.add(
+    "child-memset-2d", Result.PARAMETERS_CHANGED,
+    "A child graph is updated with itself, so the old one must hold no 2D memset that hip.memset-2d refuses.",
+    "Allocate with pitched=True, or use 1D memsets or a kernel.", drivers=("hip-7.2",),
+)  # fmt: skip
 
 
-@BOOK.on("kernel", Result.NOT_SUPPORTED, "Give both kernels the same launch bounds.", drivers=RELEASED)
+@BOOK.on("kernel", Result.NOT_SUPPORTED, "Give both kernels the same launch bounds.", drivers=RELEASED, calls=BOTH_CALLS)
 def launch_bounds(old: Any, new: Any) -> list[Change]:
     """The new block must fit the launch bounds of the old kernel."""
     if type(new) is KernelLaunch and new.config.threads > (old.kernel.max_threads or new.config.threads):
@@ -144,12 +150,6 @@ def copy_skipped(old: Memcpy, new: Memcpy) -> list[Change]:
     if old.flat and new.flat and _is_staged(old) and not _is_staged(new):
         return [Change("memory", _route(old), _route(new))]
     return []
-
-
-@BOOK.on("memcpy", None, ANEW, calls=("setter",))
-def setter_direction(old: Memcpy, new: Memcpy) -> list[Change]:
-    """The copy setters cannot be relied on to change a copy's direction."""
-    return changed_fields(old, new, "direction")
 
 
 @BOOK.on("memset", None, "View the memory as bytes, or use a kernel.", drivers=RELEASED, calls=BOTH_CALLS)

@@ -8,7 +8,7 @@ import attrs
 
 from hipgraphs.model.launch import KernelLaunch
 from hipgraphs.model.snapshot import Snapshot
-from hipgraphs.model.transfer import Memcpy
+from hipgraphs.model.transfer import Memcpy, Memset
 from hipgraphs.update import hip_rules as rules
 from hipgraphs.update.comparison import UNPAIRED, Comparison, labels
 from hipgraphs.update.rule import Change, Finding
@@ -83,12 +83,21 @@ def _compare_child(pair: Comparison, before: int, index: int) -> Iterator[Findin
     (inner,) = pair.bodies(before, index)
     if rules.CHILD_STRUCTURE in pair.profile.active and not _same_structure(inner.old, inner.new):
         yield from pair.at_node(rules.CHILD_STRUCTURE, before, index, _child_changes(inner))
+    ignores_new_child = pair.profile.name == "hip-7.2"
+    if ignores_new_child and (changes := _refused_memsets(inner.old)):
+        yield from pair.at_node(rules.CHILD_MEMSET_2D, before, index, changes[:1])
     for finding in _walk_child(inner):
-        # 7.2 looks at nothing inside a child.
-        if finding.rule.code is None or pair.profile.name != "hip-7.2":
+        if not (ignores_new_child and (finding.rule.code or finding.rule.even_if_refused)):
             yield attrs.evolve(finding, path=(*pair.new_prefix, index))
     if not same_graph(inner.old, inner.new):
         yield from pair.at_node(rules.CHILD_STALE, before, index, _child_changes(inner))
+
+
+def _refused_memsets(child: Snapshot) -> list[Change]:
+    test = rules.memset_2d.test
+    assert test is not None
+    memsets = (op for _, _, op in child.walk() if type(op) is Memset) if Memset in child.all_op_types else ()
+    return [change for op in memsets for change in test(op, op)]
 
 
 def _walk_child(pair: Comparison) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ import warnings
 from hipgraphs.errors import ArgumentError, DriverWarning, GraphError
 from hipgraphs.update import cuda_rules, cuda_walk, hip_rules, hip_walk
 from hipgraphs.update.comparison import Profile
+from hipgraphs.update.rule import Rule
 
 RULES = (*cuda_rules.BOOK.rules, *hip_rules.BOOK.rules)
 VENDORS = ("cuda", "hip")
@@ -19,11 +20,15 @@ def _hip(name: str) -> Profile:
     return Profile(name, "hip", tuple(rule for rule in RULES if name in rule.drivers), hip_walk.walk)
 
 
+def _in_every_release(rule: Rule) -> bool:
+    """The oldest release's codes and the hazards of all, so that what is safe on "hip" is safe on each."""
+    return any(name in rule.drivers for name in hip_rules.RELEASED[: 1 if rule.code else None])
+
+
 _CUDA_WITH_PRIORITIES = Profile("cuda", "cuda", tuple(cuda_rules.BOOK.rules), cuda_walk.walk)
 PROFILES = {
     "cuda": _CUDA_WITH_PRIORITIES.without(cuda_rules.priority.id),
-    # Every released version at once, so that what is safe here is safe on each.
-    "hip": Profile("hip", "hip", tuple(r for r in RULES if {*r.drivers} & {*hip_rules.RELEASED}), hip_walk.walk),
+    "hip": Profile("hip", "hip", tuple(filter(_in_every_release, RULES)), hip_walk.walk),
     **{name: _hip(name) for name in hip_rules.RELEASED + hip_rules.DEVELOPMENT},
 }
 

@@ -1,0 +1,149 @@
+"""Random plans. Every choice comes from one `draw` function, so Hypothesis and a seeded generator can both drive it."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from hipgraphs.model.snapshot import EDGE_KINDS
+from hipgraphs.testing.plans import FIELDS, SLOTS, Edge, Plan, Step, Where
+
+Draw = Callable[[int], int]
+"""Gives a number below its argument. Zero always leads to the simplest plan."""
+
+T = TypeVar("T")
+MAX_NODES = 24
+MAX_DEPTH = 2
+_KINDS = (
+    "empty", *("kernel",) * 9, *("memset",) * 3, *("memcpy",) * 4, "host", "record", "wait", "child", "conditional",
+)  # fmt: skip
+_MEMORIES = ("device", "pinned", "pinned", "pitched", "pitched", "managed", "pageable", "pooled", "scratch", "peer")
+_VALUES: dict[str, tuple[Any, ...]] = {
+    "salt": (0, 1, 2, 3),
+    "memory": _MEMORIES,
+    "source": _MEMORIES,
+    "function": ("mix", "stir", "narrow", "bounded", "nothing"),
+    "grid": (1, 2, 4, 8),
+    "block": (1, 32, 33, 128, 160),
+    "shared": (0, 64),
+    "cooperative": (False, True),
+    "priority": (0, -1, -2, 1),
+    "cluster": (0, 1, 2, 4),
+    "offset": (0, 4, 16),
+    "element": (1, 2, 4),
+    "width": (16, 1, 5, 32, 50, 64),
+    "height": (1, 2, 3, 200),
+    "depth": (1, 2),
+    "padding": (0, 4, 16, 64),
+    "source_padding": (0, 4, 16),
+    "unified": (False, True),
+    "boxed": (False, True),
+    "mode": ("if", "while", "switch"),
+}
+_RARITY = {"cooperative": 8, "cluster": 6, "priority": 4, "unified": 4, "boxed": 6, "depth": 5, "height": 3}
+"""A new step draws such a field once in this many times, and any other field every second time."""
+
+
+class Dialect(NamedTuple):
+    """What a driver can be given. The default is everything, for graphs that are only checked."""
+
+    conditionals: bool = True
+    clusters: bool = True
+    edge_kinds: bool = True
+    pools: bool = True
+    two_devices: bool = True
+    nested_setters: bool = True
+
+
+def seeded(seed: int, number: int) -> Draw:
+    """The choices for one case of a campaign, whatever came before it."""
+    uniform = random.Random(f"{seed}/{number}").random
+    return lambda count: int(uniform() * count)
+
+
+class Generator:
+    """Hands out each slot once."""
+
+    def __init__(self, draw: Draw, dialect: Dialect, max_nodes: int = 12) -> None:
+        self.draw, self.dialect, self.max_nodes = draw, dialect, max_nodes
+        self.used = 0
+        self._absent = {"pooled": not dialect.pools, "peer": not dialect.two_devices}
+
+    @property
+    def has_room(self) -> bool:
+        return self.used + 2 < SLOTS
+
+    def pick(self, options: Sequence[T]) -> T:
+        return options[self.draw(len(options))]
+
+    def rarely(self, times: int) -> bool:
+        return self.draw(times) == times - 1
+
+    def shuffled(self, items: Iterable[T]) -> tuple[T, ...]:
+        left = list(items)
+        return tuple(left.pop(self.draw(len(left))) for _ in range(len(left)))
+
+    def values(self, field: str, in_body: bool = False) -> Sequence[Any]:
+        if field in ("memory", "source"):
+            return [m for m in _MEMORIES if not self._absent.get(m) and not (in_body and m in ("pageable", "peer"))]
+        return (0,) if field == "cluster" and not self.dialect.clusters else _VALUES[field]
+
+    def kinds(self, holders: Sequence[str]) -> list[str]:
+        """What can stand inside these kinds of node, outermost first."""
+        banned = {"host", "record", "wait"} if "conditional" in holders else set()
+        if "child" in holders or not self.dialect.conditionals:
+            banned.add("conditional")
+        if len(holders) >= MAX_DEPTH or not self.has_room:
+            banned |= {"child", "conditional"}
+        return [kind for kind in _KINDS if kind not in banned]
+
+    def new_slot(self) -> int:
+        self.used += 1
+        return self.used
+
+    def step(self, slot: int, kind: str, holders: tuple[str, ...] = ()) -> Step:
+        fields: dict[str, Any] = {
+            field: self.pick(self.values(field, "conditional" in holders))
+            for field in FIELDS[kind]
+            if field == "memory" or self.rarely(_RARITY.get(field, 2))
+        }
+        if kind in ("child", "conditional"):
+            count = 1 if kind == "child" else 1 + self.draw(3)
+            fields["bodies"] = tuple(self.level((*holders, kind)) for _ in range(count))
+        return Step(slot, kind, **fields)
+
+    def level(self, holders: tuple[str, ...] = (), needed: Sequence[str] = ()) -> Plan:
+        """Steps of the `needed` kinds, and then more for as long as the draws say so."""
+        steps: list[Step] = []
+        edges: list[Edge] = []
+        odds = 2 if holders else self.pick((2, 4, 8))
+        while self.used + 1 < SLOTS and (
+            len(steps) < max(len(needed), 1) or (self.used < self.max_nodes and self.draw(odds))
+        ):
+            kind = needed[len(steps)] if len(steps) < len(needed) else self.pick(self.kinds(holders))
+            step = self.step(self.new_slot(), kind, holders)
+            earlier = list(steps)
+            for _ in range(min(self.pick((0, 1, 1, 1, 2, 2, 3)), len(earlier))):
+                source = earlier.pop(-1 - self.draw(len(earlier)))
+                edges.append((source.slot, step.slot, self._edge_kind(source, step, holders)))
+            steps.append(step)
+        if self.rarely(4):
+            return Plan(self.shuffled(steps), self.shuffled(edges))
+        return Plan(tuple(steps), tuple(edges))
+
+    def _edge_kind(self, source: Step, target: Step, holders: tuple[str, ...]) -> str:
+        possible = self.dialect.edge_kinds and source.kind == target.kind == "kernel" and "conditional" not in holders
+        return self.pick(list(EDGE_KINDS)) if possible and self.rarely(5) else "default"
+
+    def plan(self, needed: Sequence[str] = ()) -> Plan:
+        plan = self.level((), needed)
+        return plan._replace(scratch=1) if self.rarely(20) else plan
+
+
+def holders_of(plan: Plan, where: Where) -> tuple[str, ...]:
+    kinds = []
+    for slot, number in where:
+        kinds.append(plan.step(slot).kind)
+        plan = plan.step(slot).bodies[number]
+    return tuple(kinds)

@@ -1,0 +1,238 @@
+"""The ways in which a new plan differs from an old one, aimed at the edges of the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hipgraphs.model.snapshot import EDGE_KINDS
+from hipgraphs.testing.generation import Dialect, Draw, Generator, holders_of
+from hipgraphs.testing.plans import FIELDS, Case, Plan, Step
+from hipgraphs.update.result import UpdateResult as Result
+
+Holders = tuple[str, ...]
+Edit = Callable[[Generator, Plan, Holders], Plan]
+_SETTABLE = ("kernel", "kernel", "memset", "memset", "memcpy", "memcpy", "memcpy", "host", "record", "wait")
+
+
+class Mutation(NamedTuple):
+    """`edit` changes one level of a plan that has steps of the kinds in `needs`. It often leads to one of `codes`."""
+
+    edit: Edit
+    codes: tuple[Result, ...]
+    weight: int = 1
+    needs: tuple[str, ...] = ()
+    feature: str | None = None
+    whole: bool = False  # for the top level only
+
+
+def reorder_nodes(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    return plan._replace(steps=source.shuffled(reversed(plan.steps)))
+
+
+def reorder_edges(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    return plan._replace(edges=source.shuffled(reversed(plan.edges)))
+
+
+def add_edge(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    if not plan.steps:
+        return plan
+    target = source.pick(plan.steps[::-1]).slot
+    others = _possible_sources(plan, target)
+    return plan._replace(edges=(*plan.edges, (source.pick(others), target, "default"))) if others else plan
+
+
+def remove_edge(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    gone = source.pick(plan.edges or [None])
+    return plan._replace(edges=tuple(edge for edge in plan.edges if edge != gone))
+
+
+def rewire(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    """One edge gets another source, so that every dependency count stays."""
+    moved = source.pick(plan.edges or [None])
+    if moved is None or not (others := _possible_sources(plan, moved[1])):
+        return plan
+    new = source.pick(others), moved[1], "default"
+    return plan._replace(edges=tuple(new if edge == moved else edge for edge in plan.edges))
+
+
+def _possible_sources(plan: Plan, target: int) -> list[int]:
+    successors: dict[int, list[int]] = {}
+    for a, b, _ in plan.edges:
+        successors.setdefault(a, []).append(b)
+    below, pending = {target}, [target]
+    while pending:
+        found = [slot for slot in successors.get(pending.pop(), ()) if slot not in below]
+        below.update(found)
+        pending += found
+    taken = below.union(a for a, b, _ in plan.edges if b == target)
+    return [step.slot for step in plan.steps if step.slot not in taken]
+
+
+def remove_node(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    return plan.without_step(source.pick(plan.steps).slot) if len(plan.steps) > 1 else plan
+
+
+def _add_node(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    if not source.has_room:
+        return plan
+    step = source.step(source.new_slot(), source.pick(source.kinds(holders)), holders)
+    edges = ((source.pick(plan.steps).slot, step.slot, "default"),) if plan.steps and source.draw(3) else ()
+    return plan._replace(steps=(*plan.steps, step), edges=plan.edges + edges)
+
+
+def _retype(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    if not plan.steps:
+        return plan
+    old = source.pick(plan.steps)
+    kind = source.pick([kind for kind in source.kinds(holders) if kind != old.kind])
+    return plan.with_step(source.step(old.slot, kind, holders))
+
+
+def _swap_kernel_and_memset(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    step = source.pick([step for step in plan.steps if step.kind == "kernel"])
+    return plan.with_step(Step(step.slot, "memset"))
+
+
+def _change_edge_kind(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    edges = [edge for edge in plan.edges if plan.step(edge[0]).kind == plan.step(edge[1]).kind == "kernel"]
+    if not edges or "conditional" in holders:
+        return plan
+    old = source.pick(edges)
+    new = *old[:2], source.pick([kind for kind in EDGE_KINDS if kind != old[2]])
+    return plan._replace(edges=tuple(new if edge == old else edge for edge in plan.edges))
+
+
+def _change_bodies(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    step = source.pick([step for step in plan.steps if step.kind == "conditional"])
+    bodies = step.bodies[:1] if len(step.bodies) > 1 else (*step.bodies, source.level((*holders, step.kind)))
+    return plan.with_step(step._replace(bodies=bodies))
+
+
+def _new_values(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    """What most real updates are: the same work with other arguments."""
+    return plan._replace(
+        steps=tuple(s._replace(salt=(s.salt + 1) % 4) if "salt" in FIELDS[s.kind] else s for s in plan.steps)
+    )
+
+
+def retuned(source: Generator, step: Step, field: str, in_body: bool = False) -> Step:
+    others = [value for value in source.values(field, in_body) if value != getattr(step, field)]
+    return step._replace(**{field: source.pick(others)}) if others else step
+
+
+def _retune(kind: str, *fields: str) -> Edit:
+    """Change all of `fields` in one step, or with none given, some of any."""
+
+    def edit(source: Generator, plan: Plan, holders: Holders) -> Plan:
+        step = source.pick([step for step in plan.steps if step.kind == kind])
+        for field in fields or [source.pick(FIELDS[kind]) for _ in range(1 + source.draw(2))]:
+            step = retuned(source, step, field)
+        return plan.with_step(step)
+
+    return edit
+
+
+def _in_child(edit: Edit, kind: str = "child") -> Edit:
+    def nested(source: Generator, plan: Plan, holders: Holders) -> Plan:
+        step = source.pick([step for step in plan.steps if step.kind == kind])
+        return plan.with_step(step._replace(bodies=(edit(source, step.bodies[0], (*holders, kind)), *step.bodies[1:])))
+
+    return nested
+
+
+def _move(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    return plan._replace(device=1)
+
+
+def _resize_scratch(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    return plan._replace(scratch=plan.scratch and 2)
+
+
+def _any_retune(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    kinds = [step.kind for step in plan.steps if FIELDS[step.kind]]
+    return _retune(source.pick(kinds))(source, plan, holders) if kinds else plan
+
+
+_FINE, _TOPOLOGY, _PARAMETERS = (Result.SUCCESS,), (Result.TOPOLOGY_CHANGED,), (Result.PARAMETERS_CHANGED,)
+_PAIR, _TRIPLE = ("kernel",) * 2, ("kernel",) * 3
+MUTATIONS = (
+    Mutation(_new_values, _FINE, 4),
+    Mutation(_retune("kernel"), _FINE, 3, ("kernel",)),
+    Mutation(_retune("memset"), _FINE + _PARAMETERS, 4, ("memset",)),
+    Mutation(_retune("memcpy"), _FINE + _PARAMETERS, 4, ("memcpy",)),
+    Mutation(_retune("memcpy", "memory"), _PARAMETERS, 2, ("memcpy",)),
+    Mutation(_retune("memcpy", "source"), _PARAMETERS, 2, ("memcpy",)),
+    Mutation(_retune("kernel", "cooperative"), (Result.ATTRIBUTES_CHANGED,), 1, ("kernel",)),
+    Mutation(_retune("kernel", "priority"), (), 1, ("kernel",)),
+    Mutation(_retune("kernel", "cluster"), (), 1, ("kernel",), "clusters"),
+    Mutation(_retune("kernel", "function", "block"), (), 2, ("kernel",)),
+    Mutation(_retune("conditional", "mode"), (Result.NOT_SUPPORTED,), 1, ("conditional",), "conditionals"),
+    Mutation(_change_bodies, (Result.NOT_SUPPORTED,), 1, ("conditional",), "conditionals"),
+    Mutation(_in_child(_any_retune, "conditional"), (), 1, ("conditional",), "conditionals"),
+    Mutation(reorder_nodes, (), 1, ("conditional", "conditional"), "conditionals"),
+    Mutation(_in_child(_any_retune), (), 1, ("child",)),
+    Mutation(_in_child(_retype), (), 1, ("child",)),
+    Mutation(_in_child(remove_node), (), 1, ("child",)),
+    Mutation(_add_node, _TOPOLOGY, 2),
+    Mutation(remove_node, _TOPOLOGY, 1, _PAIR),
+    Mutation(_retype, (Result.NODE_TYPE_CHANGED,), 3),
+    Mutation(_swap_kernel_and_memset, (Result.NODE_TYPE_CHANGED,), 1, ("kernel",)),
+    Mutation(reorder_nodes, (), 4),
+    Mutation(reorder_nodes, (), 2, _TRIPLE),
+    Mutation(reorder_edges, (), 4, _TRIPLE),
+    Mutation(add_edge, _TOPOLOGY, 3, _PAIR),
+    Mutation(remove_edge, _TOPOLOGY, 3, _PAIR),
+    Mutation(rewire, _TOPOLOGY, 4, _TRIPLE),
+    Mutation(_change_edge_kind, _TOPOLOGY, 2, _TRIPLE, "edge_kinds"),
+    Mutation(_move, (Result.UNSUPPORTED_FUNCTION_CHANGE,), 1, (), "two_devices", whole=True),
+    Mutation(_resize_scratch, (), 1, whole=True),
+)
+
+
+def random_update(draw: Draw, dialect: Dialect, max_nodes: int = 12, aim: Result | None = None) -> Case:
+    """Up to three mutations of a random plan, or one that tends to give the code `aim`."""
+    source = Generator(draw, dialect, max_nodes)
+    possible = [m for m in MUTATIONS if not m.feature or getattr(dialect, m.feature) for _ in range(m.weight)]
+    if aim is None:
+        chosen = [source.pick(possible) for _ in range(source.pick((1, 1, 1, 1, 2, 2, 2, 3, 0)))]
+    else:
+        chosen = [source.pick([m for m in possible if aim in m.codes] or possible)]
+    old = new = source.plan(max((mutation.needs for mutation in chosen), key=len, default=()))
+    for mutation in chosen:
+        new = _applied(source, mutation, new)
+    if source.rarely(2):
+        new = _new_values(source, new, ())
+    return Case(old, new, priorities=source.rarely(3), launched=source.rarely(3))
+
+
+def _applied(source: Generator, mutation: Mutation, plan: Plan) -> Plan:
+    levels = [
+        (where, level)
+        for where, level in plan.levels()
+        if {step.kind for step in level.steps} >= set(mutation.needs) and not (mutation.whole and where)
+    ]
+    if not levels:
+        return plan
+    where, level = source.pick(levels)
+    return plan.with_level(where, mutation.edit(source, level, holders_of(plan, where)))
+
+
+def random_change(draw: Draw, dialect: Dialect, max_nodes: int = 6) -> Case:
+    """One node of a random plan gets other values."""
+    source = Generator(draw, dialect, max_nodes)
+    old = source.plan([source.pick(_SETTABLE)])
+    return changed_case(source, old)._replace(priorities=source.rarely(3), launched=source.rarely(3))
+
+
+def changed_case(source: Generator, old: Plan, fields: Sequence[str] = ()) -> Case:
+    levels = [(where, level) for where, level in _built_levels(old) if source.dialect.nested_setters or not where]
+    where, level, step = source.pick([(w, level, s) for w, level in levels for s in level.steps if s.kind in _SETTABLE])
+    for field in fields or [source.pick(FIELDS[step.kind]) for _ in range(1 + source.draw(3))]:
+        step = retuned(source, step, field, "conditional" in holders_of(old, where))
+    return Case(old, old.with_level(where, level.with_step(step)), step.slot)
+
+
+def _built_levels(plan: Plan) -> list[tuple[tuple[tuple[int, int], ...], Plan]]:
+    """A conditional's later bodies are left out of the graph in some modes."""
+    return [(where, level) for where, level in plan.levels() if not any(number for _, number in where)]
