@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import attrs
 import numpy as np
 import pytest
 from hypothesis import given
@@ -177,6 +178,22 @@ def test_files_know_a_buffer_from_its_twin(through_file, name):
 def test_a_loaded_graph_keeps_its_identity_when_saved_again(through_file):
     once = through_file(everything())
     assert same_graph(through_file(once).snapshot(), once.snapshot())
+
+
+@attrs.frozen
+class Callback:
+    data: int
+
+    def __call__(self):
+        pass
+
+
+def test_functions_that_are_equal_stay_equal(through_file):
+    graphs = [hg.Graph() for _ in range(3)]
+    for graph, data in zip(graphs, (1, 1, 2), strict=True):
+        graph.host(Callback(data))
+    first, same, other = (through_file(graph).snapshot() for graph in graphs)
+    assert same_graph(first, same) and not same_graph(first, other)
 
 
 def test_views_of_foreign_memory_are_an_unknown(through_file):

@@ -60,6 +60,8 @@ class Identities:
     def object_number(self, description: Hashable, thing: object) -> int:
         """The number of a live object. Bound methods are made anew on each access, so they go by their owner."""
         owner = getattr(thing, "__self__", None)
+        if owner is None and type(thing).__eq__ is not object.__eq__ and isinstance(thing, Hashable):
+            return self.number(description, ("value", hash(thing)))  # such as a captured C function and its data
         holder = thing if owner is None else owner
         key = ("object", id(holder), id(getattr(thing, "__func__", None)))
         with self._lock:

@@ -197,7 +197,7 @@ class _Writer:
         return self._keys.get(("events", number)) or self._add("events", number, None, {}, number)
 
     def _function(self, op: HostCall) -> str:
-        label = unnumbered(op.label)
+        label = "native" if op.label.startswith("0x") else unnumbered(op.label)  # a C function goes by its address
         if op.fn is None:
             number = self._identities.number(("functions", label), op.label)
         else:
@@ -210,7 +210,7 @@ class _Writer:
             return self._keys["kernels", kernel]
         name, number, code = unnumbered(kernel.name), 0, dict[str, Any]()
         if isinstance(kernel, ImportedKernel):
-            number = self._identities.number(("kernels", name), (kernel.name, kernel.handle))
+            number = self._identities.number(("kernels", name), (kernel.name, kernel.handle and hash(kernel)))
         elif kernel.source is not None:
             code = {"source": self._code("sources", kernel.source), "options": list(kernel.options)}
         elif kernel.binary is not None:
