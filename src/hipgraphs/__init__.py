@@ -40,6 +40,7 @@ _MODULES = {
     "draw": "formats.pictures.drawing",
     "find_races": "passes.races",
     "from_networkx": "formats.networks",
+    "import_graph": "runtime.importing",
     "load": "formats.files",
     "optimize": "passes.optimize",
     "placeholder": "model.buffer",
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
     from hipgraphs.runtime.device import Device as Device
     from hipgraphs.runtime.discovery import device as device
     from hipgraphs.runtime.executable import Executable as Executable
+    from hipgraphs.runtime.importing import import_graph as import_graph
     from hipgraphs.runtime.stream import Stream as Stream
     from hipgraphs.runtime.timing import best_lanes as best_lanes
     from hipgraphs.runtime.timing import time_nodes as time_nodes

@@ -32,6 +32,17 @@ class DeviceEvent:
         self.backend.finalizers.run(self._destroy)
 
 
+class BorrowedEvent(DeviceEvent):
+    """An imported graph's event."""
+
+    def __init__(self, backend: Backend, handle: Handle, owner: object) -> None:
+        super().__init__(backend, handle)
+        self._owner = owner
+
+    def __del__(self) -> None:
+        """Whoever made the event destroys it."""
+
+
 def event_handle(backend: Backend, event: Event) -> Handle:
     if not isinstance(event, Event):
         raise ArgumentError(f"expected a hipgraphs.Event, not {type(event).__name__}")

@@ -14,7 +14,8 @@ from hipgraphs.errors import DeviceError
 class Finalizers:
     """Finalizers reach this through their back end, because a module's globals are gone late in the exit."""
 
-    def __init__(self) -> None:
+    def __init__(self, guard: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext) -> None:
+        self._guard = guard
         self.stopped = False
         self._postponed: deque[Callable[[], object]] = deque()
         self._keep_forever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
@@ -25,7 +26,7 @@ class Finalizers:
         elif this_thread.in_callback:
             self._postponed.append(release)
         else:
-            with contextlib.suppress(DeviceError):  # a faulted device says so at its next use
+            with contextlib.suppress(DeviceError), self._guard():  # a faulted device says so at its next use
                 release()
 
     def catch_up(self) -> None:

@@ -32,6 +32,9 @@ class Home(Protocol):
     def settle(self) -> None:
         """Wait for launched work, unless called from that work."""
 
+    def hand_over(self, stream: int | None) -> None:
+        """The same before another library reads memory on its `stream`, unless waiting would break a capture."""
+
     def download(self, address: int, nbytes: int) -> np.ndarray[Any, Any]: ...
     def upload(self, address: int, data: np.ndarray[Any, Any]) -> None: ...
 

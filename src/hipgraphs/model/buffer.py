@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.model import export
 from hipgraphs.model.allocation import Allocation, Space
 from hipgraphs.model.strides import (
     Axes,
@@ -30,8 +31,10 @@ class Buffer:
     """A view of an allocation, indexed like a NumPy array. Made by a device or by `placeholder`."""
 
     __slots__ = (
-        "__weakref__", "address", "allocation", "contiguous", "dtype", "end", "pointee", "shape", "start", "strides",
+        "__weakref__", "address", "allocation", "contiguous", "dtype", "end", "lent", "pointee", "shape", "start",
+        "strides",
     )  # fmt: skip
+    lent: object
 
     def __init__(
         self,
@@ -156,6 +159,21 @@ class Buffer:
         staged = np.empty(size, "u1") if self.contiguous else allocation.home.download(self.start, size)
         self._laid_over(staged)[...] = values
         allocation.home.upload(self.start, staged)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return export.to_numpy(self, dtype, copy)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        return export.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return export.dlpack_device(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return export.cuda_array_interface(self)
 
     def _laid_over(self, memory: Any) -> np.ndarray[Any, Any]:
         return np.ndarray(self.shape, self.dtype, memory, self.address - self.start, self.strides)

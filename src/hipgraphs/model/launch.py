@@ -13,11 +13,11 @@ import numpy as np
 
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.foreign import as_buffer
+from hipgraphs.model.foreign import as_buffer, is_array
 from hipgraphs.model.kernel import Kernel
 from hipgraphs.model.op import Access, Op
 from hipgraphs.model.params import Expression, Param, as_int, as_size, params_in, value_of
-from hipgraphs.model.signature import Parameter, Signature
+from hipgraphs.model.signature import POINTER_SIZE, Parameter, Signature
 
 Dim3 = tuple[int, int, int]
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -29,13 +29,20 @@ MAX_SHARED_BYTES = 2**20
 
 @attrs.frozen(cache_hash=True)
 class ImportedKernel:
-    """A kernel of a captured graph or a dump. `handle` is the driver's function, or 0 if it is not loaded."""
+    """A kernel of a captured graph or a dump. `handle` is the driver's function, or 0 if it is not loaded.
+
+    The last two fields are a node's: the driver's attributes that the model lacks, and the address of the driver's
+    list of arguments where their sizes are not known.
+    """
 
     name: str
     signature: Signature
     handle: int = 0
     max_threads: int | None = None
-    owner: object = attrs.field(default=None, eq=False)
+    owner: object = attrs.field(default=None, eq=False, repr=False)
+    vendor: str | None = None
+    attributes: tuple[tuple[int, bytes], ...] = ()
+    unread_arguments: int = 0
 
 
 @attrs.frozen
@@ -230,12 +237,16 @@ def _checked_argument(kernel: Kernel | ImportedKernel, position: int, arg: Any) 
         raise type(error)(f"argument {position} ({parameter.name}) of {kernel.name}: {error}") from None
 
 
+def _reachable(buffer: Buffer) -> Buffer:
+    if buffer.space == "pageable":
+        raise ArgumentError(f"a GPU cannot reach {buffer}; copy it with device.array(), or use pinned memory")
+    return buffer
+
+
 def _pointer(parameter: Parameter, arg: Any) -> tuple[Buffer | None, int]:
     if arg is None:
         return None, 0
-    buffer = as_buffer(value_of(arg))
-    if buffer.space == "pageable":
-        raise ArgumentError(f"a GPU cannot reach {buffer}; copy it with device.array(), or use pinned memory")
+    buffer = _reachable(as_buffer(value_of(arg)))
     if parameter.dtype is not None and buffer.dtype != parameter.dtype:
         raise ArgumentError(f"it points to {parameter.dtype}, but was given {buffer}; .view() reinterprets")
     if not buffer.contiguous:
@@ -251,6 +262,8 @@ def _by_value(parameter: Parameter, arg: Any) -> tuple[Any, Any]:
     value, dtype, code = value_of(arg), parameter.dtype, parameter.struct_code
     assert dtype is not None
     if code.endswith("s"):
+        if dtype == f"V{POINTER_SIZE}" and is_array(value) and not isinstance(value, np.ndarray):
+            value = _reachable(as_buffer(value))  # an imported kernel's pointer
         packed = _raw_bytes(value, dtype)
         return (value if isinstance(value, Buffer) else packed), packed
     if not isinstance(value, int | float | np.bool_ | np.integer | np.floating):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -151,6 +152,22 @@ class HostCall(Op):
         if self.reads is None or self.writes is None:
             return None
         return buffer_accesses(self.reads, False) + buffer_accesses(self.writes, True)
+
+
+@attrs.frozen
+class NativeCall:
+    """An imported host node's C function, and the pointer that it takes."""
+
+    function: int
+    data: int
+    owner: object = attrs.field(default=None, eq=False, repr=False)
+
+    @property
+    def __name__(self) -> str:
+        return f"{self.function:#x}"
+
+    def __call__(self) -> None:
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.function)(self.data)
 
 
 def _as_buffers(given: Any) -> tuple[Buffer, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
@@ -16,6 +17,7 @@ from hipgraphs.model.buffer import Buffer
 from hipgraphs.model.op import Access, Op, all_accesses
 from hipgraphs.model.params import Param, value_of
 
+_GRAPH_LIBRARIES = ("torch", "cupy", "cuda", "hip", "rocm")
 _Match = TypeVar("_Match")
 Path = tuple[int, ...]
 """Creation indices through child graphs. Below a conditional node comes the body's number, then the node's."""
@@ -243,11 +245,21 @@ def grouped(count: int, keys: Any, values: Any) -> list[list[int]]:
 
 
 def snapshot_of(graph: Any, what: str = "graph") -> Snapshot:
-    """The present state of a graph, or of an executable."""
+    """The present state of a graph, or of an executable. Another library's graph is imported."""
+    if not hasattr(graph, "snapshot") and _is_foreign_graph(graph):
+        # Looked up by name, so that the model works and stays pure without the runtime.
+        graph = importlib.import_module("hipgraphs.runtime.importing").import_graph(graph)
     if not hasattr(graph, "snapshot") or isinstance(graph, type):
         raise ArgumentError(f"{what} must be a hipgraphs.Graph, not {type(graph).__name__}")
     snapshot: Snapshot = graph.snapshot()
     return snapshot
+
+
+def _is_foreign_graph(value: object) -> bool:
+    return any(
+        kind.__module__.partition(".")[0] in _GRAPH_LIBRARIES and "graph" in kind.__name__.lower()
+        for kind in type(value).__mro__
+    )
 
 
 def only_match(matches: list[_Match], wanted: object) -> _Match:

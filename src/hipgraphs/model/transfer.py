@@ -11,6 +11,7 @@ import numpy as np
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.model.allocation import HOST_SPACES
 from hipgraphs.model.buffer import Buffer
+from hipgraphs.model.dlpack import is_bits
 from hipgraphs.model.foreign import as_buffer
 from hipgraphs.model.limits import MAX_BUFFER_BYTES
 from hipgraphs.model.op import Access, Op, strided_accesses
@@ -260,6 +261,8 @@ def _bit_pattern(value: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
     """The pattern and its size in bytes. A wide element can be set if it repeats a 4-byte pattern."""
     if not isinstance(value, int | float | complex | np.number | np.bool_):
         raise ArgumentError(f"the value is a number, not {type(value).__name__}")
+    if value and is_bits(dtype):
+        raise ArgumentError(f"NumPy cannot convert {value!r} to {dtype}; install ml_dtypes, or set a view of the bits")
     if dtype.kind in "iub" and not isinstance(value, int | np.integer | np.bool_):
         raise ArgumentError(f"dst holds {dtype}, but the value {value!r} is not an integer")
     if dtype.kind != "c" and isinstance(value, complex | np.complexfloating):

@@ -18,6 +18,9 @@ from hipgraphs.runtime.stream import Stream
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
+    from hipgraphs.runtime.capture import Capture
+    from hipgraphs.runtime.importing import Signatures
+
 
 class Device:
     """Made by `hipgraphs.device`."""
@@ -27,6 +30,7 @@ class Device:
         self.default_stream = backend.create_stream(blocking=True)
         self.retirement = Retirement(backend)
         self.uses_other_streams = False
+        self.captures: set[Stream] = set()
 
     @property
     def kind(self) -> str:
@@ -102,6 +106,21 @@ class Device:
             buffer.write(source)
         return buffer
 
+    def wrap(self, array: Any, *, name: str | None = None) -> Buffer:
+        """Another library's array as a buffer, with no copy. The CPU device takes host arrays as its own memory."""
+        from hipgraphs.runtime.wrapping import wrap
+
+        return wrap(self, array, name)
+
+    def capture(self, stream: Any = None, *, signatures: Signatures | None = None) -> Capture:
+        """A context manager that gives a stream, by default a new one, whose work becomes its `graph`.
+
+        `signatures` is as for `import_graph`.
+        """
+        from hipgraphs.runtime.capture import Capture
+
+        return Capture(self, stream, signatures)
+
     def stream(self) -> Stream:
         self.uses_other_streams = True
         return Stream(self, self.backend.create_stream(blocking=False))
@@ -118,6 +137,10 @@ class Device:
     def settle(self) -> None:
         if not this_thread.in_callback:
             self.synchronize()
+
+    def hand_over(self, stream: int | None) -> None:
+        if not self.captures and not (stream and self.backend.is_capturing(stream)):
+            self.settle()
 
     def download(self, address: int, nbytes: int) -> np.ndarray[Any, Any]:
         data = np.empty(nbytes, "u1")

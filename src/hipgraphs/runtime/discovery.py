@@ -47,6 +47,10 @@ def device(name: str | None = None, *, driver: str | None = None, seed: int | No
         return _opened[key]
 
 
+def open_devices() -> list[Device]:
+    return list(_opened.values())
+
+
 @functools.cache
 def best_kind() -> str:
     for kind in KINDS[:-1]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakSet
 
@@ -12,6 +13,8 @@ from hipgraphs.model.op import Event
 
 if TYPE_CHECKING:
     from hipgraphs.runtime.device import Device
+
+_HANDLE_TYPES = ("CUstream", "cudaStream_t", "ihipStream_t")
 
 
 class Stream:
@@ -48,9 +51,15 @@ class Stream:
         """Launches in flight still finish."""
         handle, self._handle = self._handle, None
         if handle is not None:
-            for launcher in list(self.launchers):
-                launcher.stand_down()
-            self.device.backend.finalizers.run(lambda: self.device.backend.destroy_stream(handle))
+            self.recall_launchers()
+            self._release(handle)
+
+    def recall_launchers(self) -> None:
+        for launcher in list(self.launchers):
+            launcher.stand_down()
+
+    def _release(self, handle: Handle) -> None:
+        self.device.backend.finalizers.run(lambda: self.device.backend.destroy_stream(handle))
 
     __del__ = close
 
@@ -65,15 +74,27 @@ def stream_handle(device: Device, stream: Any) -> Handle:
     """The handle of a hipgraphs, PyTorch, CuPy or cuda.core stream, or of one given as an int."""
     if stream is None:
         return device.default_stream
+    handle = _handle_of(device, stream)
+    if device.captures and any(capture.handle == handle for capture in list(device.captures)):
+        raise GraphError("the stream is already being captured; to put one graph in another, use Graph.child")
+    return handle
+
+
+def _handle_of(device: Device, stream: Any) -> int:
     if isinstance(stream, Stream):
         if (stream.device.kind, stream.device.ordinal) != (device.kind, device.ordinal):
             raise GraphError(f"the stream belongs to {stream.device}, not {device}")
         return stream.handle
     if device.kind == "cpu":
         raise ArgumentError(f"the CPU device takes only streams from its .stream(), not {type(stream).__name__}")
+    # PyTorch's name for it, and CuPy's, which is -1 for a default stream.
+    ordinal = getattr(stream, "device_index", getattr(stream, "device_id", -1))
+    if ordinal not in (-1, device.ordinal):
+        raise GraphError(f"the stream belongs to device {ordinal}, not {device}")
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-    if isinstance(handle, bool) or not hasattr(handle, "__int__") or isinstance(handle, float) or int(handle) < 0:
+    is_handle = isinstance(handle, Integral) or type(handle).__name__ in _HANDLE_TYPES
+    if isinstance(handle, bool) or not is_handle or not 0 <= int(handle) < 2**64:
         raise ArgumentError(f"expected a stream or its handle, not {stream!r}")
     return int(handle)

@@ -11,7 +11,7 @@ import attrs
 from hipgraphs.errors import GraphError
 from hipgraphs.model.graph import Graph
 from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import Op
+from hipgraphs.model.op import Op, Opaque
 from hipgraphs.model.params import as_int
 from hipgraphs.model.snapshot import Snapshot, snapshot_of
 from hipgraphs.update import cuda_rules, hip_rules
@@ -147,7 +147,7 @@ class _Aligner:
         if type(old) is KernelLaunch is type(new) and old.config is new.config and old.kernel is new.kernel:
             return True
         self._budget.spend(_STEPS_PER_RULE_TEST)
-        for profile in self._profiles if type(old) is type(new) else ():
+        for profile in self._profiles if type(old) is type(new) is not Opaque else ():
             if any(rule.test and rule.test(old, new) for rule in profile.tests.get(("update", new.kind), ())):
                 return False
         return not (new.bodies and self._profiles) or None not in self._aligned_bodies(old, new, frozen)

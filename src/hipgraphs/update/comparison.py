@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.op import Opaque
 from hipgraphs.model.snapshot import Path, Snapshot
 from hipgraphs.update.rule import Call, Change, Finding, Rule
 
@@ -79,7 +80,7 @@ class Comparison:
     def test(self, old: int, new: int, call: Call = "update") -> list[Finding]:
         """What the rules on parameters find in two nodes of one kind."""
         before, after = self.old.ops[old], self.new.ops[new]
-        if type(before) is not type(after):
+        if type(before) is not type(after) or type(after) is Opaque:
             return []
         return [
             finding

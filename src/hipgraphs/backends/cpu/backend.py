@@ -49,6 +49,9 @@ class CpuBackend:
     def destroy_stream(self, stream: Handle) -> None:
         """All streams are the worker's one queue."""
 
+    def is_capturing(self, stream: Handle) -> bool:
+        return False
+
     def stream_done(self, stream: Handle) -> bool:
         return WORKER.finished >= WORKER.submitted
 

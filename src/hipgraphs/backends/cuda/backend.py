@@ -16,7 +16,7 @@ from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.errors import DeviceError
 from hipgraphs.model.allocation import Space
 from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import KernelLaunch, LaunchConfig
+from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig
 from hipgraphs.model.snapshot import EDGE_KINDS, Path, Snapshot
 from hipgraphs.model.transfer import Memcpy, Memset
 
@@ -100,8 +100,8 @@ class CudaBackend(GpuBackend):
         return struct.pack("<Q7I36x", function, *config.grid, *config.block, config.shared)
 
     def with_arguments(self, prototype: bytes, op: KernelLaunch) -> ctypes.Array[ctypes.c_char]:
-        """A cooperative kernel takes its arguments only as a list of pointers."""
-        if not op.config.cooperative:
+        """A cooperative kernel takes its arguments only as a list of pointers. So no imported one's layout matters."""
+        if not op.config.cooperative and not isinstance(op.kernel, ImportedKernel):
             return super().with_arguments(prototype, op)
         offsets = op.kernel.signature.offsets
         block = ctypes.create_string_buffer(prototype + bytes(8 * len(offsets)) + op.packed)

@@ -31,6 +31,7 @@ from hipgraphs.update.profiles import find_profile
 
 OUT_OF_MEMORY, NOT_READY, UPDATE_FAILED = 2, 600, 910
 _FATAL_FAULTS = (700, 702, 710, 714, 715, 716, 717, 718, 719)
+RELAXED_CAPTURE, _CAPTURE_IMPLICIT = 2, 906
 _NON_BLOCKING, _DISABLE_TIMING = 1, 2
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.py_object)
 
@@ -72,7 +73,7 @@ class GpuBackend(Backend):
     def __init__(self, binding: Any, ordinal: int) -> None:
         self.binding, self.ordinal = binding, ordinal
         self.failures: list[Exception] = []
-        self.finalizers = Finalizers()
+        self.finalizers = Finalizers(self._sparing_captures)
         self.forked = False
         self._addresses: dict[str, int] = {}
         self._c_functions: dict[str, Any] = {}
@@ -195,6 +196,19 @@ class GpuBackend(Backend):
         finally:
             self.c_status(set_, before)
 
+    @contextmanager
+    def _sparing_captures(self) -> Iterator[None]:
+        """In any other mode, freeing memory or asking after an event breaks a capture, even another thread's."""
+        mode = ctypes.c_int(RELAXED_CAPTURE)
+        self.c_status("ThreadExchangeStreamCaptureMode", ctypes.byref(mode))
+        try:
+            yield
+        finally:
+            self.c_status("ThreadExchangeStreamCaptureMode", ctypes.byref(mode))
+
+    def loaded_kernel(self, function: int) -> Kernel | None:
+        return next((kernel for kernel, loaded in list(self._functions.items()) if loaded == function), None)
+
     def hotline(self, executable: int) -> Hotline:
         names = "GraphLaunch", "GraphExecKernelNodeSetParams", "EventRecord", *self.context_calls
         launch, set_kernel, record, get_context, set_context = map(self.address_of, names)
@@ -208,6 +222,8 @@ class GpuBackend(Backend):
         if isinstance(kernel, ImportedKernel):
             if not kernel.handle:
                 raise DeviceError(f"kernel {kernel.name!r} is known only by name, from a file, so it cannot run")
+            if kernel.vendor not in (None, self.kind):
+                raise DeviceError(f"kernel {kernel.name!r} was imported from {kernel.vendor}, not from {self.kind}")
             return kernel.handle
         if kernel not in self._functions:
             binary, symbol = self.compile(kernel)
@@ -241,6 +257,15 @@ class GpuBackend(Backend):
 
     def destroy_stream(self, stream: int) -> None:
         self.call("StreamDestroy", stream)
+
+    def is_capturing(self, stream: int) -> bool:
+        """The driver refuses to answer for the legacy stream while a capture forbids using that."""
+        status = ctypes.c_int()
+        with self.current():
+            code = self.c_status("StreamIsCapturing", stream, ctypes.byref(status))
+        if code != _CAPTURE_IMPLICIT:
+            self.check(code, "StreamIsCapturing")
+        return bool(code or status.value)
 
     def stream_done(self, stream: int) -> bool:
         with self.current():

@@ -20,12 +20,12 @@ from hipgraphs.model.buffer import Buffer
 from hipgraphs.model.kernel import Kernel
 from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig
 from hipgraphs.model.nested import Alloc, Child, Free
-from hipgraphs.model.op import Empty, EventRecord, EventWait, HostCall, Op
+from hipgraphs.model.op import Empty, EventRecord, EventWait, HostCall, NativeCall, Op
 from hipgraphs.model.snapshot import Path, Snapshot
 from hipgraphs.model.transfer import Memcpy, Memset
 
 _PINNED_ALLOCATION = _DEVICE_LOCATION = 1
-_ALLOC_PARAMS = struct.Struct("<4I88x2Q")  # type, handle types, location type and id; then the size and the address
+ALLOC_PARAMS = struct.Struct("<4I88x2Q")  # type, handle types, location type and id; then the size and the address
 
 
 class Handles:
@@ -73,7 +73,11 @@ class Lowering:
             except (DeviceError, GraphError) as error:
                 raise type(error)(f"{snapshot.describe((index,))}: {error}") from None
 
-        if native is None or self.has_scratch:
+        if snapshot.exit_order and backend.kind == "cuda":  # it pairs exits by age, and no other nodes
+            inner = sorted(set(snapshot.sources))
+            made = {index: add(index) for index in (*inner, *snapshot.exit_order)}
+            handles = [made[index] for index in range(len(snapshot.ops))]
+        elif native is None or self.has_scratch:
             handles = [add(index) for index in range(len(snapshot.ops))]
         else:
             call = backend.address_of("GraphAddKernelNode"), backend.extra_offset, backend.end_mark
@@ -91,6 +95,8 @@ class Lowering:
 
     def _plain_prototype(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bytes | None:
         """None sends the node to `add_node`, which sets attributes, and names the node in errors."""
+        if isinstance(kernel, ImportedKernel):
+            return None
         try:
             return None if self.backend.kernel_attributes(config) else self.prototype(kernel, config)
         except DeviceError:
@@ -109,8 +115,9 @@ class Lowering:
             return self._add_child(graph, op.graph, path)
         call = self.node_call(op)
         node = backend.c_create(call.add, graph, None, 0, *call.arguments)
-        for attribute, value in backend.kernel_attributes(op.config) if isinstance(op, KernelLaunch) else ():
-            backend.c_call("GraphKernelNodeSetAttribute", node, attribute, value.ljust(64, b"\0"))
+        if isinstance(op, KernelLaunch):
+            for attribute, value in (*backend.kernel_attributes(op.config), *carried_attributes(op)):
+                backend.c_call("GraphKernelNodeSetAttribute", node, attribute, value.ljust(64, b"\0"))
         return node
 
     def can_set(self, op: Op) -> bool:
@@ -131,6 +138,8 @@ class Lowering:
                 return backend.memset_call(op)
             case Memcpy():
                 return backend.memcpy_call(op)
+            case HostCall(fn=NativeCall(function=function, data=data)):
+                return NodeCall("GraphAddHostNode", "GraphExecHostNodeSetParams", (struct.pack("PP", function, data),))
             case HostCall():
                 host = struct.pack("PP", ctypes.cast(backend.host_function, ctypes.c_void_p).value, id(op))
                 return NodeCall("GraphAddHostNode", "GraphExecHostNodeSetParams", (host,))
@@ -155,10 +164,14 @@ class Lowering:
         """The driver picks the address, so the node is made early if a node that uses the memory comes before it."""
         if scratch not in self._allocated:
             fields = _PINNED_ALLOCATION, 0, _DEVICE_LOCATION, self.backend.ordinal, scratch.nbytes, 0
-            params = ctypes.create_string_buffer(_ALLOC_PARAMS.pack(*fields))
+            params = ctypes.create_string_buffer(ALLOC_PARAMS.pack(*fields))
             self._allocated[scratch] = self.backend.c_create("GraphAddMemAllocNode", self.graph, None, 0, params)
-            self._moves[scratch] = standing_in_for(scratch, _ALLOC_PARAMS.unpack_from(params)[-1])
+            self._moves[scratch] = standing_in_for(scratch, ALLOC_PARAMS.unpack_from(params)[-1])
         return self._allocated[scratch]
+
+
+def carried_attributes(op: Op) -> tuple[tuple[int, bytes], ...]:
+    return op.kernel.attributes if isinstance(op, KernelLaunch) and isinstance(op.kernel, ImportedKernel) else ()
 
 
 def _runs_of_one_kind(snapshot: Snapshot) -> Iterator[tuple[str, slice]]:

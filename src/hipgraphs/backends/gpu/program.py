@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable
 
 from hipgraphs.backends.gpu.backend import UPDATE_FAILED, GpuBackend
-from hipgraphs.backends.gpu.lowering import Handles, Lowering
+from hipgraphs.backends.gpu.lowering import Handles, Lowering, carried_attributes
 from hipgraphs.backends.protocol import Answer, Changes, Hotline, KernelSite, Refused
 from hipgraphs.backends.scratch import scratch_of
-from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.launch import ImportedKernel, KernelLaunch
 from hipgraphs.model.op import Op
 from hipgraphs.model.snapshot import Path, Snapshot
 from hipgraphs.update.check import setter_is_sound
@@ -69,8 +69,8 @@ class GpuProgram:
         if not all(new.kind in _SETTABLE and setter_is_sound(old, new, profile) for old, new in changes.values()):
             return False
         with self._backend.current():
-            for path, (_, op) in changes.items():
-                if not self._latest.can_set(op):
+            for path, (old, op) in changes.items():
+                if not self._latest.can_set(op) or carried_attributes(old) != carried_attributes(op):
                     return False
                 call = self._latest.node_call(op)
                 self._backend.c_call(call.set, self.executable, self.handles[path], *call.arguments)
@@ -87,6 +87,8 @@ class GpuProgram:
 
     def kernel_site(self, path: Path, op: Op) -> KernelSite | None:
         if not isinstance(op, KernelLaunch) or op.config.cooperative or (self._latest.has_scratch and scratch_of(op)):
+            return None
+        if isinstance(op.kernel, ImportedKernel):  # its arguments may not lie as they are packed
             return None
         return KernelSite(self.handles[path], self._latest.prototype(op.kernel, op.config))
 

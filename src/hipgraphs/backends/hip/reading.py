@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from functools import cached_property
+from typing import Any
 
 import attrs
 
@@ -35,7 +36,7 @@ from hipgraphs.model.transfer import Side
 _KERNEL_PARAMS = struct.Struct("<3I4x2Q3I4xQI4x")  # block, extra, function, grid, pointers, shared
 _COPY_SIDE = struct.Struct("<8x5Q8xQ")  # x, y, z, address, pitch, rows
 _COPY_PARAMS_SIZE = 160
-_DIRECTIONS: dict[int, tuple[Side, Side]] = {kind: sides for sides, kind in COPY_KINDS.items()}
+_DIRECTIONS: dict[int, Any] = {kind: sides for sides, kind in COPY_KINDS.items()}
 _COPIES_ONLY = 1 << 3  # a verbose dump prints each kernel's name into a buffer of fixed size
 _ACCESS_POLICY_WINDOW, _COOPERATIVE, _MAX_THREADS = 1, 2, 0
 _NO_PARAMETERS = Signature(())

@@ -1,0 +1,94 @@
+"""Live graphs of other libraries as model graphs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+from hipgraphs.backends.gpu.backend import GpuBackend
+from hipgraphs.backends.gpu.queries import current_ordinal
+from hipgraphs.backends.gpu.reading import GraphReader
+from hipgraphs.errors import ArgumentError, DeviceError, GraphError
+from hipgraphs.model.declaration import StatedSignature, parse_signature
+from hipgraphs.model.graph import Graph
+from hipgraphs.model.signature import Signature
+from hipgraphs.runtime import discovery
+from hipgraphs.runtime.device import Device
+
+Signatures = Mapping[str, StatedSignature]
+_HANDLE_TYPES = {"CUgraph": "cuda", "cudaGraph_t": "cuda", "ihipGraph": "hip"}
+
+
+def import_graph(source: Any, device: Device | None = None, *, signatures: Signatures | None = None) -> Graph:
+    """A graph of PyTorch, CuPy or cuda.core, or a driver's handle of one, as it is now and in the driver's order.
+
+    The result keeps `source` alive. `device` is by default the calling thread's. `signatures` gives kernels, by
+    name, their C parameter lists, so that their arguments can be read on HIP, and changed by name.
+    """
+    stated = parsed_signatures(signatures)
+    handle, kind = _handle_of(source)
+    if not 0 < handle < 2**64:
+        raise GraphError(f"{handle} is not the handle of a graph")
+    if device is None:
+        kind = kind or discovery.device().kind
+        device = discovery.device(kind if kind == "cpu" else f"{kind}:{current_ordinal(kind)}")
+    if not isinstance(device, Device):
+        raise ArgumentError(f"expected a device from hipgraphs.device(), not {device!r}")
+    if kind not in (None, device.kind):
+        raise GraphError(f"the {type(source).__name__} is a {kind} graph, which {device} cannot read")
+    return read_graph(device, handle, source, stated)
+
+
+def parsed_signatures(signatures: Signatures | None) -> dict[str, Signature]:
+    if signatures is not None and not isinstance(signatures, Mapping):
+        raise ArgumentError(f"signatures maps kernels' names to C parameter lists, unlike {signatures!r}")
+    return {name: parse_signature(stated) for name, stated in (signatures or {}).items()}
+
+
+def gpu_backend(device: Device) -> GpuBackend:
+    if not isinstance(device.backend, GpuBackend):
+        raise DeviceError("graphs are captured and imported on a GPU; on the CPU device, build one or load a file")
+    return device.backend
+
+
+def read_graph(device: Device, handle: int, owner: object, signatures: Mapping[str, Signature]) -> Graph:
+    reader: type[GraphReader]
+    if device.kind == "cuda":
+        from hipgraphs.backends.cuda.reading import CudaReader as reader
+    else:
+        from hipgraphs.backends.hip.reading import HipReader as reader
+    return Graph.from_snapshot(reader(gpu_backend(device), device, owner, signatures).read(handle))
+
+
+def _handle_of(source: Any) -> tuple[int, str | None]:
+    """The driver's graph, and its vendor where the source's type tells."""
+    name = type(source).__name__
+    if isinstance(source, Integral) and not isinstance(source, bool):
+        return int(source), None
+    if name in _HANDLE_TYPES:
+        return int(source), _HANDLE_TYPES[name]
+    if hasattr(source, "raw_cuda_graph"):
+        try:
+            return source.raw_cuda_graph(), "hip" if sys.modules["torch"].version.hip else "cuda"
+        except RuntimeError as error:
+            raise GraphError(
+                "PyTorch does not hold this graph: make it with torch.cuda.CUDAGraph(keep_graph=True), and import "
+                "it after its capture has ended"
+            ) from error
+    if hasattr(source, "graphExec"):
+        return source.graph, "hip" if sys.modules["cupy"].cuda.runtime.is_hip else "cuda"
+    if type(source).__module__.startswith("cuda.core"):
+        return _cuda_core_handle(source), "cuda"
+    raise ArgumentError(f"expected a graph of PyTorch, CuPy or cuda.core, or a driver's handle of one, not {name}")
+
+
+def _cuda_core_handle(source: Any) -> int:
+    try:
+        handle = getattr(getattr(source, "graph_definition", source), "handle", None)
+    except RuntimeError as error:
+        raise GraphError(f"cuda.core does not give this builder's graph: {error}") from error
+    if handle is None or type(handle).__name__ != "CUgraph":
+        raise ArgumentError(f"give cuda.core's GraphBuilder or GraphDefinition; its {type(source).__name__} is neither")
+    return int(handle)
