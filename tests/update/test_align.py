@@ -265,3 +265,18 @@ def test_an_aligned_graph_computes_its_own_result(dev):
     executable.update(hg.align(executable, build(*shapes.chains(3, 2), steps(10), rng=random.Random(1)), BOTH))
     executable.launch()
     assert out.numpy().tolist() == [30, 70, 110, 0, 0, 0]
+
+
+def test_a_wide_fan_with_one_misfit_is_given_up_in_linear_time():
+    kernel = hg.Kernel("__global__ void k(int a) {}", "k")
+
+    def seconds(width):
+        old, new = hg.Graph(), hg.Graph()
+        for index in range(width):
+            old.kernel(kernel, index, grid=1, block=1)
+            new.kernel(kernel, index, grid=1, block=1, cooperative=index == 7)
+        start = time.process_time()
+        assert hg.align(old, new, "cuda") is None
+        return time.process_time() - start
+
+    assert seconds(8000) < 25 * seconds(1000)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from hipgraphs.update.partition import OutOfSteps, Partition
@@ -95,7 +96,7 @@ def _assign(partition: Partition, nodes: list[int], keep: bool = True) -> bool:
 def _partners(partition: Partition, olds: list[int], news: list[int]) -> dict[int, int] | None:
     """A perfect bipartite matching by augmenting paths, which tries only the pairs that it needs."""
     tried: dict[tuple[int, int], bool] = {}
-    mark, free = len(partition.cells), dict.fromkeys(news)
+    mark, free = len(partition.cells), OrderedDict.fromkeys(news)  # a dict is slow to start once its front is deleted
     old_of, new_of = dict[int, int](), dict[int, int]()
 
     def possible(old: int, new: int) -> bool:
@@ -107,14 +108,16 @@ def _partners(partition: Partition, olds: list[int], news: list[int]) -> dict[in
 
     for start in olds:
         queue, reached_from = [start], dict[int, int]()
+        unreached: Iterable[int] = old_of
         for old in queue:
             end = next((new for new in free if possible(old, new)), None)
             if end is not None:
                 break
-            for new, holder in old_of.items():
-                if new not in reached_from and possible(old, new):
+            for new in unreached:
+                if possible(old, new):
                     reached_from[new] = old
-                    queue.append(holder)
+                    queue.append(old_of[new])
+            unreached = [new for new in unreached if new not in reached_from]
         else:
             return None
         del free[end]
