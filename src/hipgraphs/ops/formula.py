@@ -60,9 +60,9 @@ class Formula:
         value = self._value(tree)
         if self._unused:
             raise ArgumentError(f"the expression does not use {', '.join(map(repr, self._unused))}")
-        dtype = np.result_type(value.specimen, out) if value.weak else value.dtype
-        if not np.can_cast(dtype, out, "same_kind"):
-            raise ArgumentError(f"the result is {dtype} and the output is {out}; to convert, write {out}(...)")
+        self.dtype = np.result_type(value.specimen, out) if value.weak else value.dtype
+        if not np.can_cast(self.dtype, out, "same_kind"):
+            raise ArgumentError(f"the result is {self.dtype} and the output is {out}; to convert, write {out}(...)")
         self.result = self._stored(value, out)
 
     def _value(self, tree: Tree) -> Value:
@@ -160,7 +160,8 @@ def _check_range(value: Value, dtype: DType) -> None:
         with np.errstate(over="raise"):
             dtype.type(number)
     except (OverflowError, FloatingPointError):
-        raise GraphError(f"{value.label} is {number!r}, which is out of range for {dtype}") from None
+        shown = f" ({number})" if abs(number) < 1e300 else ""  # Python will not print the very longest
+        raise GraphError(f"{value.label}{shown} is out of range for {dtype}") from None
 
 
 def check_dtype(label: str, dtype: DType) -> None:

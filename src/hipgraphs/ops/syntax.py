@@ -53,6 +53,10 @@ Tree = Call | str | bool | int | float
 """A string is an operand's name."""
 
 
+class _Refusal(Exception):
+    """Its arguments are a part of the expression, and what to do instead."""
+
+
 def parse(text: object) -> Tree:
     if not isinstance(text, str):
         raise ArgumentError(f'the expression is a string such as "a * b + c", not {type(text).__name__}')
@@ -64,15 +68,20 @@ def parse(text: object) -> Tree:
 @functools.lru_cache(maxsize=1024)
 def _parsed(text: str) -> Tree:
     too_long = GraphError(f"an expression has at most {MAX_TERMS} operations")
+    text = " ".join(line.partition("#")[0] for line in text.splitlines()).strip()
     try:
-        root = ast.parse(" ".join(line.partition("#")[0] for line in text.splitlines()).strip(), mode="eval").body
+        root = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError) as error:
         raise GraphError(f"{reprlib.repr(text)} is not an expression: {error.args[0]}") from None
     except (RecursionError, MemoryError):
         raise too_long from None
     if sum(isinstance(n, ast.expr) and not isinstance(n, ast.Name | ast.Constant) for n in ast.walk(root)) > MAX_TERMS:
         raise too_long
-    return _tree(root)
+    try:
+        return _tree(root)
+    except _Refusal as refusal:
+        node, advice = refusal.args
+        raise GraphError(f"cannot compute {reprlib.repr(ast.get_source_segment(text, node))}: {advice}") from None
 
 
 def _tree(node: ast.expr) -> Tree:
@@ -90,8 +99,8 @@ def _tree(node: ast.expr) -> Tree:
                 raise GraphError(f"{function} takes {_ARGUMENT_COUNTS[function]} argument(s), not {len(arguments)}")
             return Call("absolute" if function == "abs" else function, tuple([_tree(each) for each in arguments]))
         case ast.Call():
-            raise _refusal(node, f"the functions, with arguments by position, are {', '.join(_ARGUMENT_COUNTS)}")
-    raise _refusal(node, _ADVICE.get(type(node), "use operands' names, real numbers, operators and functions"))
+            raise _Refusal(node, f"the functions, with arguments by position, are {', '.join(_ARGUMENT_COUNTS)}")
+    raise _Refusal(node, _ADVICE.get(type(node), "use operands' names, real numbers, operators and functions"))
 
 
 def _operation(node: ast.expr, op: ast.AST, *arguments: Any) -> Tree:
@@ -103,15 +112,11 @@ def _operation(node: ast.expr, op: ast.AST, *arguments: Any) -> Tree:
             evaluate = math.pow if isinstance(op, ast.Pow) else math.ldexp  # these overflow at once
         number = evaluate(*arguments)
     except (ArithmeticError, TypeError, ValueError) as error:
-        raise _refusal(node, str(error.args[-1])) from None
+        raise _Refusal(node, str(error.args[-1])) from None
     return _constant(node, number)
 
 
 def _constant(node: ast.expr, number: int | float | complex) -> int | float:
     if isinstance(number, complex) or (isinstance(number, int) and number.bit_length() > _MAX_CONSTANT_BITS):
-        raise _refusal(node, "no dtype holds that number")
+        raise _Refusal(node, "no dtype holds that number")
     return number
-
-
-def _refusal(node: ast.expr, advice: str) -> GraphError:
-    return GraphError(f"cannot compute {reprlib.repr(ast.unparse(node))}: {advice}")
