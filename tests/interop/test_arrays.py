@@ -48,6 +48,13 @@ def test_a_host_view_is_shared_as_it_is(lender, index):
     assert not view.size or buffer.address == view.ctypes.data
 
 
+def test_a_negative_stride_as_cupy_gives_it():
+    capsule = np.arange(8, dtype="f4")[::-2].__dlpack__()
+    dlpack.tensor_in(capsule)[0].strides[0] = (2**64 - 8) // 4
+    lent = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (1, 0))
+    assert operand(lent).numpy().tolist() == [7, 5, 3, 1]
+
+
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c8", "c16"])
 def test_dtypes_go_out_and_come_back(dtype):
     buffer = hg.device("cpu").array(np.arange(3).astype(dtype))

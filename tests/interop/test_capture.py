@@ -6,6 +6,7 @@ import itertools
 import random
 import struct
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -96,6 +97,7 @@ def test_launch_bounds_are_read_where_they_matter(gpu, x, y):
 def test_an_instantiated_import_is_paired_as_its_source_is(gpu, x, y):
     handles = [forked(gpu, seed, (x, y, x)) for seed in range(8, 12)]
     graphs = [hg.import_graph(graph.handle, gpu).snapshot() for graph in handles]
+    assert gpu.kind == "hip" or any(graph.exit_order for graph in graphs)
     for old, new in itertools.product(graphs, repeat=2):
         verdict, program = hg.check_update(old, new, gpu.drivers[0]), gpu.backend.instantiate_raw(old)
         assert program.try_update(new) == (verdict.code, verdict.path, verdict.from_path)
@@ -215,11 +217,28 @@ def test_misuse_is_refused(gpu, y):
             for attempt in (exe.launch, gpu.capture):
                 with pytest.raises(hg.GraphError, match="already being captured"):
                     attempt(own)
+        with foreign_capture(gpu, other := gpu.stream()), pytest.raises(hg.GraphError, match=r"Graph\.child"):
+            exe.launch(stream=other.handle)
+        for bad in (1.0, -1, True, np.zeros(1), SimpleNamespace(cuda_stream=own.handle, device_index=1)):
+            with pytest.raises(hg.GraphError, match="stream"):
+                exe.launch(stream=bad)
     with pytest.raises(hg.GraphError, match="default stream"):
         gpu.capture(0)
     for bad in (0, -1, True, 1.5, "graph", g):
         with pytest.raises(hg.GraphError, match="handle"):
             hg.import_graph(bad, gpu)
+
+
+def test_launches_take_other_libraries_streams(gpu, y):
+    g, own = hg.Graph(), gpu.stream()
+    g.kernel(shift, y, 0, 1.0, grid=1, block=4)
+    made = gpu.backend.call("StreamCreateWithPriority", 0, 0)
+    others = [SimpleNamespace(cuda_stream=own.handle, device_index=0), SimpleNamespace(ptr=0, device_id=-1), made]
+    with g.instantiate(gpu) as exe:
+        for stream in (*others, SimpleNamespace(__cuda_stream__=own.__cuda_stream__), own.handle):
+            exe.launch(stream=stream)
+    gpu.backend.destroy_stream(made)
+    assert y.numpy().tolist() == [5] * 4
 
 
 def test_the_cpu_device_has_no_capture():

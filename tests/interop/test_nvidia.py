@@ -86,9 +86,10 @@ def test_cuda_core_graphs_and_streams(core, cuda):
     assert hg.check_update(builder, builder.graph_definition, "cuda").safe
     with pytest.raises(hg.ArgumentError, match="GraphBuilder or GraphDefinition"):
         hg.import_graph(builder.complete())
-    with hg.import_graph(builder).instantiate() as exe:
+    graph = hg.import_graph(builder)
+    with graph.instantiate() as exe:
         exe.launch(stream=stream)
-        exe.change(exe.graph[0], arg1=np.int32(10))
+        exe.change(graph[0], arg1=np.int32(10))
         exe.launch(stream=stream)
         stream.sync()
     assert y.numpy().tolist() == [15]

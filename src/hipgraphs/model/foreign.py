@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import sys
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.model import dlpack
-from hipgraphs.model.allocation import Allocation, Home, Space
+from hipgraphs.model.allocation import Allocation, Home, Space, check_request
 from hipgraphs.model.buffer import Buffer, as_dtype
 from hipgraphs.model.strides import Shape, as_shape, packed_strides
 
@@ -54,6 +55,7 @@ class ForeignArray(NamedTuple):
 
     def buffer(self, home: Home | None = None, pooled: bool = False) -> Buffer:
         start, end = self.bounds()
+        check_request(end - start, self.space)
         allocation = Allocation(
             start, end - start, self.space, self.ordinal or 0, owner=self.owner, home=home, pooled=pooled,
             readonly=self.readonly,
@@ -111,7 +113,8 @@ def _from_dlpack(source: Any) -> ForeignArray:
     dtype, shape = dlpack.dtype_of(tensor.code, tensor.bits, tensor.lanes), tuple(tensor.shape[: tensor.ndim])
     strides = packed_strides(shape, dtype.itemsize)
     if tensor.strides:
-        strides = tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
+        # Multiplied as C would, since CuPy divides a negative stride as an unsigned number.
+        strides = tuple(ctypes.c_int64(stride * dtype.itemsize).value for stride in tensor.strides[: tensor.ndim])
     space, vendors = _PLACES[device_type]
     address, place = tensor.data + tensor.byte_offset, ordinal if space == "device" else None
     return ForeignArray(address, shape, strides, dtype, readonly, Loan(capsule), space, vendors, place)

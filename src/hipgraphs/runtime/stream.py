@@ -75,7 +75,7 @@ def stream_handle(device: Device, stream: Any) -> Handle:
     if stream is None:
         return device.default_stream
     handle = _handle_of(device, stream)
-    if device.captures and any(capture.handle == handle for capture in list(device.captures)):
+    if device.backend.is_capturing(handle):  # CUDA would break the capture, and HIP launch in spite of it
         raise GraphError("the stream is already being captured; to put one graph in another, use Graph.child")
     return handle
 

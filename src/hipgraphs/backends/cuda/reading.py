@@ -37,6 +37,8 @@ _CARRIED = {
 }  # fmt: skip
 """A node's other attributes. Programmatic serialization and events are not among them: capture makes those edges."""
 
+_AS_ANY_CAPTURE = (5, 1)  # clusters spread out
+
 
 class _Function(NamedTuple):
     kernel: ImportedKernel
@@ -125,8 +127,9 @@ class CudaReader(GraphReader):
         values = self._attributes(node)
         if carried := tuple((key, values[key]) for key in _CARRIED if values[key] != defaults[key]):
             kernel = attrs.evolve(kernel, attributes=carried)
-        for key, _ in carried:
-            self.note(f"the {_CARRIED[key]} of kernels, which is instantiated, but not checked or saved")
+        for key, value in carried:
+            if (key, value[0]) != _AS_ANY_CAPTURE:
+                self.note(f"the {_CARRIED[key]} of kernels, which is instantiated, but not checked or saved")
         if any(values[_DEVICE_UPDATABLE][:4]):
             self.note("kernels that the device can update: CUDA updates no graph with one, and here they are plain")
         (priority,), cluster = struct.unpack_from("i", values[_PRIORITY]), struct.unpack_from("3I", values[_CLUSTER])
