@@ -1,18 +1,24 @@
 // Adds plain kernel nodes directly, and hands every other node back to Python.
+#include <algorithm>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "common.h"
 
-using AddKernelNode = int (*)(uintptr_t* node, uintptr_t graph, const void* after, size_t count, const void* params);
+static Py_ssize_t index_at(PyObject* tuple, Py_ssize_t place) { return PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, place)); }
 
-// add_nodes(add_kernel_node, extra_offset, end_mark, graph, ops, kernel_type, prototype_of, add_in_python)
+// add_nodes(add_kernel_node, extra_offset, end_mark, graph, ops, sources, targets, kernel_type, prototype_of,
+//           add_in_python) returns the handles, and how many of the first edges it has added too.
+// An edge is cheaper when it comes with its target, but only the next edge can, since their order matters.
 PyObject* add_nodes(PyObject*, PyObject* arguments) {
   unsigned long long add_kernel_node, extra_offset, end_mark, graph;
-  PyObject *ops, *kernel_type, *prototype_of, *add_in_python;
-  if (!PyArg_ParseTuple(arguments, "KKKKO!OOO", &add_kernel_node, &extra_offset, &end_mark, &graph, &PyTuple_Type, &ops,
-                        &kernel_type, &prototype_of, &add_in_python))
+  PyObject *ops, *sources, *targets, *kernel_type, *prototype_of, *add_in_python;
+  if (!PyArg_ParseTuple(arguments, "KKKKO!O!O!OOO", &add_kernel_node, &extra_offset, &end_mark, &graph, &PyTuple_Type,
+                        &ops, &PyTuple_Type, &sources, &PyTuple_Type, &targets, &kernel_type, &prototype_of,
+                        &add_in_python))
     return nullptr;
+  const Py_ssize_t edges = std::min(PyTuple_GET_SIZE(sources), PyTuple_GET_SIZE(targets));
   static PyObject* const kernel_name = PyUnicode_InternFromString("kernel");
   static PyObject* const config_name = PyUnicode_InternFromString("config");
   static PyObject* const packed_name = PyUnicode_InternFromString("packed");
@@ -21,6 +27,8 @@ PyObject* add_nodes(PyObject*, PyObject* arguments) {
   if (!handles) return nullptr;
   std::map<std::pair<PyObject*, PyObject*>, Reference> prototypes;  // the ops keep the keys alive
   KernelParams params;
+  std::vector<uintptr_t> after;
+  Py_ssize_t edges_added = 0;
   for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(ops); ++index) {
     PyObject* op = PyTuple_GET_ITEM(ops, index);
     uintptr_t node = 0;
@@ -35,13 +43,22 @@ PyObject* add_nodes(PyObject*, PyObject* arguments) {
       if (!prototype) return nullptr;
       if (prototype.get() != Py_None) {
         if (!params.assign(prototype.get(), extra_offset, end_mark, block, size)) return nullptr;
-        // After a failure Python makes the same call, and reports it.
-        if (AddKernelNode(add_kernel_node)(&node, graph, nullptr, 0, params.get())) node = 0;
+        after.clear();
+        for (Py_ssize_t edge = edges_added; edge < edges && index_at(targets, edge) == index; ++edge) {
+          const Py_ssize_t source = index_at(sources, edge);
+          if (source < 0 || source >= index) break;
+          after.push_back(PyLong_AsUnsignedLongLong(PyList_GET_ITEM(handles.get(), source)));
+        }
+        if (PyErr_Occurred()) return nullptr;
+        if (driver(add_kernel_node, &node, graph, after.empty() ? nullptr : after.data(), after.size(), params.get()))
+          node = 0;  // Python adds it again, and reports the failure
+        else
+          edges_added += after.size();
       }
     }
     PyObject* handle = node ? PyLong_FromUnsignedLongLong(node) : PyObject_CallFunction(add_in_python, "n", index);
     if (!handle) return nullptr;
     PyList_SET_ITEM(handles.get(), index, handle);
   }
-  return handles.release();
+  return Py_BuildValue("On", handles.get(), edges_added);
 }

@@ -13,6 +13,11 @@ struct DropReference {
 };
 using Reference = std::unique_ptr<PyObject, DropReference>;
 
+template <class... Arguments>
+int driver(unsigned long long function, Arguments... arguments) {
+  return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+}
+
 // A kernel node's parameter struct, with its arguments given as one block through the `extra` list.
 class KernelParams {
  public:
@@ -45,4 +50,5 @@ class KernelParams {
 
 PyObject* add_nodes(PyObject* module, PyObject* arguments);
 PyObject* mark_callback_thread(PyObject* module, PyObject* flag);
+PyObject* wait_briefly(PyObject* module, PyObject* arguments);
 PyObject* make_launcher_type();

@@ -30,11 +30,6 @@ struct Launcher {
 
 Launcher* as_launcher(PyObject* object) { return reinterpret_cast<Launcher*>(object); }
 
-template <class... Arguments>
-int driver(unsigned long long function, Arguments... arguments) {
-  return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
-}
-
 bool is_ready(const Launcher& self) {
   return self.armed && !self.busy && self.forks_when_armed == forks && !in_callback;
 }

@@ -3,6 +3,7 @@
 static PyMethodDef functions[] = {
     {"add_nodes", add_nodes, METH_VARARGS, "Add a node to a driver's graph for each op, and return their handles."},
     {"mark_callback_thread", mark_callback_thread, METH_O, "Say whether this thread is inside a host node."},
+    {"wait_briefly", wait_briefly, METH_VARARGS, "Wait for a stream or an event, but not for long."},
     {},
 };
 

@@ -30,6 +30,8 @@ class Finalizers:
                 release()
 
     def catch_up(self) -> None:
+        if not self._postponed:
+            return
         with contextlib.suppress(IndexError):
             while self._postponed and not this_thread.in_callback:
                 self.run(self._postponed.popleft())

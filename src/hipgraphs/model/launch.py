@@ -188,23 +188,32 @@ class KernelLaunch(Op):
 
 
 def kernel_launch(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> KernelLaunch:
-    """The usual case, plain buffers and numbers, is checked by packing it; the rest is checked one by one."""
+    """The usual cases, plain buffers and numbers or parameters for those, are checked by packing them."""
+    packed = _packed_if_plain(kernel, args, config)
+    if packed is not None:
+        return KernelLaunch(kernel, args, config, packed, config.params)
+    params = params_in(*args)
+    if params and (packed := _packed_if_plain(kernel, tuple(map(value_of, args)), config)) is not None:
+        return KernelLaunch(kernel, args, config, packed, config.params + params)
+    return _checked_launch(kernel, args, config)
+
+
+def _packed_if_plain(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> bytes | None:
     try:
         signature = kernel.signature
-        if signature.numbers_only and config.threads <= (kernel.max_threads or MAX_THREADS):
-            hash(args)  # an array of one element would pack as a number
-            values = [*args]
-            for position, dtype, _ in signature.pointers:
-                buffer = values[position]
-                pointee = buffer.pointee
-                if pointee is None or (pointee is not dtype and dtype is not None) or buffer.allocation.closed:
-                    break
-                values[position] = buffer.address
-            else:
-                return KernelLaunch(kernel, args, config, signature.pack(*values), config.params)
+        if not signature.numbers_only or config.threads > (kernel.max_threads or MAX_THREADS):
+            return None
+        hash(args)  # an array of one element would pack as a number
+        values = [*args]
+        for position, dtype, _ in signature.pointers:
+            buffer = values[position]
+            pointee = buffer.pointee
+            if pointee is None or (pointee is not dtype and dtype is not None) or buffer.allocation.closed:
+                return None
+            values[position] = buffer.address
+        return signature.pack(*values)  # type: ignore[no-any-return]
     except (AttributeError, IndexError, OverflowError, TypeError, struct.error):
-        pass
-    return _checked_launch(kernel, args, config)
+        return None
 
 
 def _checked_launch(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> KernelLaunch:

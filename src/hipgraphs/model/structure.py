@@ -110,10 +110,11 @@ class Structure:
                 self._check_room(op, index)
             if name is not None and not isinstance(name, str):
                 raise ArgumentError(f"a name is a string, not {type(name).__name__}")
+            only = after[0] if type(after) is list and len(after) == 1 else after
             if after is None:
                 dependencies = None
-            elif type(after) is list and len(after) == 1 and self._owns(after[0]):
-                dependencies = [after[0].index]
+            elif type(only) is Node and only.index < index and nodes[only.index] is only:
+                dependencies = [only.index]
                 if len(self._sources) >= MAX_EDGES:
                     self._check_edge_room(1)
             else:
@@ -168,7 +169,7 @@ class Structure:
         return node.index
 
     def _stated_dependencies(self, after: Any) -> list[int]:
-        several = isinstance(after, Iterable) and not isinstance(after, str)
+        several = type(after) in (list, tuple) or (isinstance(after, Iterable) and not isinstance(after, str))
         dependencies = [self._index_of(node) for node in (after if several else [after])]
         if len(set(dependencies)) < len(dependencies):
             raise GraphError("after= names a node twice")

@@ -35,6 +35,7 @@ class CudaBackend(GpuBackend):
     prefix = "cu"
     oldest_version = (13, 0)
     to_install = "NVIDIA driver 580 or newer"
+    synchronize_call = "CtxSynchronize"
     context_calls = ("CtxGetCurrent", "CtxSetCurrent")
     extra_offset = 48
     end_mark = 0
@@ -85,9 +86,6 @@ class CudaBackend(GpuBackend):
 
     def zero(self, dst: int, nbytes: int, stream: int) -> None:
         self.call("MemsetD8Async", dst, 0, nbytes, stream)
-
-    def synchronize_device(self) -> None:
-        self.call("CtxSynchronize")
 
     def compile(self, kernel: Kernel) -> Compiled:
         return nvrtc.compile_for_cuda(kernel, self.arch)

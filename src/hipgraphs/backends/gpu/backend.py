@@ -17,6 +17,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from hipgraphs.backends.callbacks import refuse_in_callback, run_callback
 from hipgraphs.backends.compilers.toolchain import Compiled
+from hipgraphs.backends.extension import native
 from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.gpu.waiting import wait
 from hipgraphs.backends.host_memory import HostMemory
@@ -33,6 +34,7 @@ OUT_OF_MEMORY, NOT_READY, UPDATE_FAILED = 2, 600, 910
 _FATAL_FAULTS = (700, 702, 710, 714, 715, 716, 717, 718, 719)
 RELAXED_CAPTURE, _CAPTURE_IMPLICIT = 2, 906
 _NON_BLOCKING, _DISABLE_TIMING = 1, 2
+_BRIEF_SECONDS = 0.005
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.py_object)
 
 
@@ -58,6 +60,7 @@ class GpuBackend(Backend):
     prefix: ClassVar[str]
     oldest_version: ClassVar[tuple[int, int]]
     to_install: ClassVar[str]
+    synchronize_call: ClassVar[str]
     context_calls: ClassVar[tuple[str, str]]
     """The functions that get and set the calling thread's device."""
 
@@ -113,8 +116,6 @@ class GpuBackend(Backend):
     def update_executable(self, executable: int, graph: int) -> tuple[int, int, int, int]:
         """The driver's status, its verdict, and the two nodes that it blames (0 for none)."""
 
-    @abstractmethod
-    def synchronize_device(self) -> None: ...
     @abstractmethod
     def on_device(self, ordinal: int) -> GpuBackend: ...
 
@@ -272,8 +273,8 @@ class GpuBackend(Backend):
             return self._is_done("StreamQuery", stream)
 
     def stream_synchronize(self, stream: int) -> None:
-        with self.current():
-            wait(partial(self.call, "StreamSynchronize", stream), partial(self._is_done, "StreamQuery", stream))
+        if not self._ends_soon("StreamQuery", "StreamSynchronize", stream):
+            wait(partial(self.call, "StreamSynchronize", stream))
 
     def stream_wait(self, stream: int, event: int) -> None:
         self.call("StreamWaitEvent", stream, event, 0)
@@ -293,16 +294,32 @@ class GpuBackend(Backend):
             return self._is_done("EventQuery", event)
 
     def event_synchronize(self, event: int) -> None:
-        with self.current():
-            wait(partial(self.call, "EventSynchronize", event), partial(self._is_done, "EventQuery", event))
+        if not self._ends_soon("EventQuery", "EventSynchronize", event):
+            wait(partial(self.call, "EventSynchronize", event))
 
     def milliseconds_between(self, start: int, end: int) -> float:
         return float(self.call("EventElapsedTime", start, end))
 
     def synchronize(self, busy_stream: int | None) -> None:
-        with self.current():
-            is_done = None if busy_stream is None else partial(self._is_done, "StreamQuery", busy_stream)
-            wait(self.synchronize_device, is_done)
+        self.check_usable()
+        if busy_stream is None or not self._ends_soon("StreamQuery", self.synchronize_call, busy_stream):
+            wait(self.synchronize_device)
+
+    def synchronize_device(self) -> None:
+        self.call(self.synchronize_call)
+
+    def _ends_soon(self, query: str, synchronize: str, handle: int) -> bool:
+        """Waits, if that takes so little time that Ctrl-C need not interrupt it."""
+        self.check_usable()
+        if native is None:
+            return False
+        (get, set_), address = self.context_calls, self.address_of
+        status: int = native.wait_briefly(
+            address(get), address(set_), self.context, address(query), address(synchronize), handle, _BRIEF_SECONDS
+        )
+        if status and status != NOT_READY:
+            self.check(status, synchronize)
+        return not status
 
     def _is_done(self, query: str, handle: int) -> bool:
         status = self.c_status(query, handle)

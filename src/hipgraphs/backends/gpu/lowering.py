@@ -73,6 +73,7 @@ class Lowering:
             except (DeviceError, GraphError) as error:
                 raise type(error)(f"{snapshot.describe((index,))}: {error}") from None
 
+        edges_added = 0
         if snapshot.exit_order and backend.kind == "cuda":  # it pairs exits by age, and no other nodes
             inner = sorted(set(snapshot.sources))
             made = {index: add(index) for index in (*inner, *snapshot.exit_order)}
@@ -81,11 +82,15 @@ class Lowering:
             handles = [add(index) for index in range(len(snapshot.ops))]
         else:
             call = backend.address_of("GraphAddKernelNode"), backend.extra_offset, backend.end_mark
-            handles = native.add_nodes(*call, graph, snapshot.ops, KernelLaunch, self._plain_prototype, add)
-        nodes = np.array(handles, np.uint64)
-        sources, targets = (nodes[np.array(ends, np.intp)] for ends in (snapshot.sources, snapshot.targets))
-        for kind, run in _runs_of_one_kind(snapshot):
-            backend.add_edges(graph, sources[run], targets[run], kind)
+            edges = ((), ()) if snapshot.edge_kinds else (snapshot.sources, snapshot.targets)
+            handles, edges_added = native.add_nodes(
+                *call, graph, snapshot.ops, *edges, KernelLaunch, self._plain_prototype, add
+            )
+        if edges_added < len(snapshot.sources):
+            nodes = np.array(handles, np.uint64)
+            sources, targets = (nodes[np.array(ends, np.intp)] for ends in (snapshot.sources, snapshot.targets))
+            for kind, run in _runs_of_one_kind(snapshot, edges_added):
+                backend.add_edges(graph, sources[run], targets[run], kind)
         if prefix:
             self._nested.update(((*prefix, index), handle) for index, handle in enumerate(handles))
         return handles
@@ -174,13 +179,12 @@ def carried_attributes(op: Op) -> tuple[tuple[int, bytes], ...]:
     return op.kernel.attributes if isinstance(op, KernelLaunch) and isinstance(op.kernel, ImportedKernel) else ()
 
 
-def _runs_of_one_kind(snapshot: Snapshot) -> Iterator[tuple[str, slice]]:
-    """CUDA gives all the edges of one call the kind of the first."""
+def _runs_of_one_kind(snapshot: Snapshot, start: int) -> Iterator[tuple[str, slice]]:
+    """The edges from `start` on. CUDA gives all the edges of one call the kind of the first."""
     if not snapshot.edge_kinds:
-        yield from [("default", slice(None))] if snapshot.sources else []
+        yield "default", slice(start, None)
         return
-    start = 0
-    for kind, run in groupby(map(snapshot.edge_kind, snapshot.sources, snapshot.targets)):
+    for kind, run in groupby(map(snapshot.edge_kind, snapshot.sources[start:], snapshot.targets[start:])):
         end = start + len(list(run))
         yield kind, slice(start, end)
         start = end

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
-_POLL_SECONDS = 0.005
 
-
-def wait(block: Callable[[], object], is_done: Callable[[], bool] | None) -> None:
-    """Call `block`: here if `is_done` soon says that it will return at once, and otherwise on another thread."""
-    if threading.current_thread() is not threading.main_thread() or (is_done and _becomes_true(is_done)):
+def wait(block: Callable[[], object]) -> None:
+    """Call `block`, on another thread if this is the one that signals go to."""
+    if threading.current_thread() is not threading.main_thread():
         block()
         return
     outcome: Future[object] = Future()
@@ -28,11 +25,3 @@ def wait(block: Callable[[], object], is_done: Callable[[], bool] | None) -> Non
     except RuntimeError:  # no thread can start once the interpreter is exiting
         run()
     outcome.result()
-
-
-def _becomes_true(is_done: Callable[[], bool]) -> bool:
-    deadline = time.perf_counter() + _POLL_SECONDS
-    while not is_done():
-        if time.perf_counter() > deadline:
-            return False
-    return True

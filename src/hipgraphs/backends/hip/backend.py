@@ -34,6 +34,7 @@ class HipBackend(GpuBackend):
     prefix = "hip"
     oldest_version = (6, 3)
     to_install = "ROCm 6.3 or newer"
+    synchronize_call = "DeviceSynchronize"
     context_calls = ("GetDevice", "SetDevice")
     extra_offset = 16
     end_mark = 3
@@ -89,9 +90,6 @@ class HipBackend(GpuBackend):
 
     def zero(self, dst: int, nbytes: int, stream: int) -> None:
         self.call("MemsetAsync", dst, 0, nbytes, stream)
-
-    def synchronize_device(self) -> None:
-        self.call("DeviceSynchronize")
 
     def compile(self, kernel: Kernel) -> Compiled:
         return hiprtc.compile_for_hip(kernel, self.arch)
