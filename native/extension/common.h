@@ -41,9 +41,11 @@ class KernelParams {
   }
 
   const void* get() const { return fields_; }
+  char* fields() { return fields_; }
+  static constexpr size_t kSize = 72;
 
  private:
-  alignas(8) char fields_[72] = {};
+  alignas(8) char fields_[kSize] = {};
   uintptr_t extra_[5] = {};
   size_t size_ = 0;
 };

@@ -52,6 +52,44 @@ void store_number(char* place, char code, Number number) {
   }
 }
 
+constexpr int kMaxDepth = 256;
+
+bool read_formula(PyObject* terms, std::vector<Term>& formula) {
+  int depth = 0;
+  for (Py_ssize_t index = 0; index < PyList_GET_SIZE(terms); ++index) {
+    int symbol;
+    long long constant;
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(terms, index), "CL", &symbol, &constant)) return false;
+    depth += symbol == 'p' || symbol == 'c' ? 1 : -1;
+    if (depth < 1 || depth > kMaxDepth) {
+      PyErr_SetString(PyExc_ValueError, "the formula is not an expression in postfix order");
+      return false;
+    }
+    formula.push_back({char(symbol), constant});
+  }
+  return true;
+}
+
+Number evaluate(const std::vector<Term>& formula, long long parameter) {
+  long long stack[kMaxDepth], *top = stack;
+  stack[0] = 0;
+  for (const Term& term : formula) {
+    if (term.symbol == 'p' || term.symbol == 'c') {
+      *top++ = term.symbol == 'p' ? parameter : term.constant;
+      continue;
+    }
+    const long long right = *--top;
+    long long& left = top[-1];
+    switch (term.symbol) {
+      case '+': left += right; break;
+      case '-': left -= right; break;
+      case '*': left *= right; break;
+      default: left = left / right - (left % right < 0);  // rounds down, as Python does; the divisor is positive
+    }
+  }
+  return {stack[0], double(stack[0])};
+}
+
 }  // namespace
 
 Slot* Slots::find(PyObject* name) const {
@@ -73,15 +111,18 @@ bool Slots::teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_
   if (slot->integers_only && !PyArg_ParseTuple(range, "LL", &slot->lowest, &slot->highest)) return false;
   for (Py_ssize_t index = 0; index < PyList_GET_SIZE(uses); ++index) {
     unsigned long long node;
-    PyObject* prototype;
+    PyObject *prototype, *terms;
     const char* packed;
     Py_ssize_t size;
     unsigned offset;
-    int letter;
-    if (!PyArg_ParseTuple(PyList_GET_ITEM(uses, index), "KOy#IC", &node, &prototype, &packed, &size, &offset, &letter))
+    int letter, in_arguments;
+    std::vector<Term> formula;
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(uses, index), "KOy#ICpO!", &node, &prototype, &packed, &size, &offset, &letter,
+                          &in_arguments, &PyList_Type, &terms) ||
+        !read_formula(terms, formula))
       return false;
     auto code = std::find_if(std::begin(kCodes), std::end(kCodes), [&](Code c) { return c.letter == letter; });
-    if (code == std::end(kCodes) || size_t(offset) + code->size > size_t(size)) {
+    if (code == std::end(kCodes) || size_t(offset) + code->size > (in_arguments ? size_t(size) : KernelParams::kSize)) {
       PyErr_SetString(PyExc_ValueError, "the argument is not a number within the block");
       return false;
     }
@@ -89,7 +130,8 @@ bool Slots::teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_
     site.node = node;
     site.arguments.assign(packed, packed + size);
     if (!site.params.assign(prototype, extra_offset, end_mark, site.arguments.data(), size)) return false;
-    slot->uses.push_back({&site, offset, code->letter});
+    slot->uses.push_back({&site, offset, code->letter, bool(in_arguments), formula});
+    if (!formula.empty()) continue;
     slot->integers_only |= letter != 'f' && letter != 'd';
     slot->has_float32 |= letter == 'f';
     slot->lowest = std::max(slot->lowest, code->lowest);
@@ -127,7 +169,8 @@ bool Slots::write(PyObject* const* names, PyObject* const* values, Py_ssize_t co
   for (Py_ssize_t index = 0; index < count; ++index) {
     if (count > 1) read_number(*written_[index], values[index], number);
     for (const Use& use : written_[index]->uses) {
-      store_number(use.site->arguments.data() + use.offset, use.code, number);
+      char* block = use.in_arguments ? use.site->arguments.data() : use.site->params.fields();
+      store_number(block + use.offset, use.code, use.formula.empty() ? number : evaluate(use.formula, number.integer));
       if (!use.site->queued) queue.push_back(use.site);
       use.site->queued = true;
     }

@@ -13,10 +13,18 @@ struct Site {
   bool queued = false;
 };
 
+// One step of an expression in postfix order: 'p' for the parameter, 'c' for `constant`, or one of + - * /.
+struct Term {
+  char symbol;
+  long long constant;
+};
+
 struct Use {
   Site* site;
   uint32_t offset;
-  char code;  // the argument's type, as the struct module names it
+  char code;                  // the number's type, as the struct module names it
+  bool in_arguments;          // or else in the parameter struct, where the grid is
+  std::vector<Term> formula;  // empty for the parameter itself. Python has shown that no step can overflow
 };
 
 struct Slot {
@@ -29,7 +37,8 @@ struct Slot {
 
 class Slots {
  public:
-  // `uses` is a list of (node, prototype, packed arguments, offset, code). Returns false with an exception set.
+  // `uses` is a list of (node, prototype, packed arguments, offset, code, in_arguments, formula).
+  // Returns false with an exception set.
   bool teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_offset, uintptr_t end_mark);
   void forget(PyObject* name);
   void clear();

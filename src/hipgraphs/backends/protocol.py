@@ -57,10 +57,11 @@ class Hotline(NamedTuple):
 
 
 class KernelSite(NamedTuple):
-    """A kernel node's handle, and its parameter struct with no arguments yet."""
+    """A kernel node's handle, its parameter struct with no arguments yet, and where in that the grid is."""
 
     node: int
     prototype: bytes
+    grid_offset: int
 
 
 class Program(Protocol):

@@ -13,12 +13,11 @@ from hipgraphs.backends.extension import native
 from hipgraphs.backends.protocol import Program
 from hipgraphs.errors import GraphError
 from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.params import Expression, Param
 from hipgraphs.runtime.instance import Instance
 from hipgraphs.runtime.rebinding import refuse_new_races
+from hipgraphs.runtime.slots import uses_of
 from hipgraphs.runtime.stream import Stream, stream_handle
 
-_NUMBER_CODES = frozenset("fdiIqQhHbB?")
 _NO_STREAM = object()
 
 
@@ -75,8 +74,10 @@ class FastPath(Launcher):
             self._connected.writes_left = self._disarm()
 
     def _connect_to(self, program: Program | None) -> bool:
-        if native is None or (program is not None and program.hotline is None):
+        if native is None:
             return False
+        if program is not None and program.hotline is None:
+            program = None  # so that an earlier program, which had one, is let go
         if program is not self._connected:
             self._forget(None)
         self._connected = program
@@ -140,21 +141,17 @@ class FastPath(Launcher):
             self._take_back()
 
     def _teach_param(self, instance: Instance, name: str) -> bool:
-        """Only a parameter that is nothing but a kernel's number, wherever it is used, can be left to the extension."""
+        """Only a parameter that gives nothing but kernels' numbers and grids can be left to the extension."""
         self._catch_up(instance)
         live, uses = instance.live, []
         param = live.param(name)
         for path in live.users[name]:
             op = live.op_at(path)
             site = instance.program.kernel_site(path, op)
-            if site is None or not isinstance(op, KernelLaunch) or any(p.name == name for p in op.config.params):
+            found = uses_of(name, op, site) if site is not None and isinstance(op, KernelLaunch) else None
+            if found is None:
                 return False
-            signature = op.kernel.signature
-            for arg, parameter, offset in zip(op.operands, signature.parameters, signature.offsets, strict=True):
-                if isinstance(arg, Expression) and any(p.name == name for p in arg.params):
-                    if type(arg) is not Param or parameter.pointer or parameter.struct_code not in _NUMBER_CODES:
-                        return False
-                    uses.append((*site, op.packed, offset, parameter.struct_code))
+            uses += found
         self._teach(name, param.range, uses)
         return True
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import accumulate, chain
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import attrs
@@ -19,6 +20,28 @@ from hipgraphs.model.op import Op
 from hipgraphs.model.params import Param
 from hipgraphs.model.snapshot import Node, Path, Snapshot, describe
 from hipgraphs.runtime.admission import Owners
+
+
+class Ranges:
+    """Ranges of addresses, as their starts in order and the furthest that any up to each reaches."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int]]) -> None:
+        ordered = sorted(set(ranges))
+        self._starts = [start for start, _ in ordered]
+        self._reaches = list(accumulate((end for _, end in ordered), max))
+
+    def meet(self, buffer: Buffer) -> bool:
+        before = bisect_left(self._starts, buffer.end)
+        return before > 0 and self._reaches[before - 1] > buffer.start
+
+
+class FixedMemory(NamedTuple):
+    """What buffers that are no parameter cover, at least what nodes write of that, and the parameters' buffers
+    that have been found not to race with it."""
+
+    used: Ranges
+    written: Ranges
+    harmless: set[object]
 
 
 class LiveGraph:
@@ -77,12 +100,12 @@ class LiveGraph:
         return [name for name in self.users if isinstance(self.param(name).value, Buffer)]
 
     @cached_property
-    def fixed_memory(self) -> tuple[list[int], list[int]]:
-        """Where each buffer that is no parameter starts, in order, and the furthest that any up to it reaches."""
-        ops = (op for _, _, op in self.snapshot().walk() if not op.bodies)
+    def fixed_memory(self) -> FixedMemory:
+        ops = [op for _, _, op in self.snapshot().walk() if not op.bodies]
         given = (op.arguments().values() if op.params and op.kind != "kernel" else op.operands for op in ops)
-        ranges = sorted({(item.start, item.end) for item in chain.from_iterable(given) if type(item) is Buffer})
-        return [start for start, _ in ranges], list(accumulate((end for _, end in ranges), max))
+        used = Ranges((item.start, item.end) for item in chain.from_iterable(given) if type(item) is Buffer)
+        written = Ranges((start, end) for op in ops for start, end, writes in op.accesses() or () if writes)
+        return FixedMemory(used, written, set())
 
     def forget_fixed_memory(self) -> None:
         """A node has changed in more than its parameters' values."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Mapping
 
 from hipgraphs.errors import GraphError
@@ -12,6 +11,8 @@ from hipgraphs.model.snapshot import Path
 from hipgraphs.passes.races import find_races
 from hipgraphs.runtime.live_graph import LiveGraph
 
+_MAX_REMEMBERED = 1024
+
 
 def refuse_new_races(live: LiveGraph, names: Mapping[str, object], changes: Mapping[Path, Op]) -> None:
     """`changes` are the ops that result from giving values to the parameters in `names`."""
@@ -20,19 +21,30 @@ def refuse_new_races(live: LiveGraph, names: Mapping[str, object], changes: Mapp
     if not rebound:
         return
     buffers = {name: live.param(name).value for name in live.buffer_params} | rebound
-    if not any(_shares_memory(live, name, buffers) for name in rebound):
+    if not any(_could_race(live, name, buffers, changes) for name in rebound):
+        return
+    # Searching takes time in proportion to the graph, and programs come back to the same few buffers.
+    harmless = live.fixed_memory.harmless
+    binding = tuple((name, buffer.address, buffer.strides) for name, buffer in buffers.items())
+    if binding in harmless:
         return
     graph = live.snapshot()
     known = {race.paths for race in find_races(graph, limit=None)}
     for race in find_races(graph.replaced(changes), limit=None):
         if race.paths not in known:
             raise GraphError(f"the new buffer for {', '.join(rebound)} overlaps other memory of the graph. {race}")
+    if len(harmless) >= _MAX_REMEMBERED:
+        harmless.clear()
+    harmless.add(binding)
 
 
-def _shares_memory(live: LiveGraph, name: str, buffers: Mapping[str, Buffer]) -> bool:
-    buffer = buffers[name]
-    starts, furthest_ends = live.fixed_memory
-    before = bisect_left(starts, buffer.end)
-    if before and furthest_ends[before - 1] > buffer.start:
+def _could_race(live: LiveGraph, name: str, buffers: Mapping[str, Buffer], changes: Mapping[Path, Op]) -> bool:
+    buffer, fixed = buffers[name], live.fixed_memory
+    if any(key != name and other.start < buffer.end and buffer.start < other.end for key, other in buffers.items()):
         return True
-    return any(key != name and other.start < buffer.end and buffer.start < other.end for key, other in buffers.items())
+    if not fixed.used.meet(buffer):
+        return False
+    accesses = (access for op in changes.values() for access in op.accesses() or ())
+    return fixed.written.meet(buffer) or any(
+        writes and start < buffer.end and buffer.start < end for start, end, writes in accesses
+    )

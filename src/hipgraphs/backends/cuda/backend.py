@@ -39,6 +39,7 @@ class CudaBackend(GpuBackend):
     context_calls = ("CtxGetCurrent", "CtxSetCurrent")
     extra_offset = 48
     end_mark = 0
+    grid_offset = 8
 
     def open(self) -> None:
         try:

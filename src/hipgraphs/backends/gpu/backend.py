@@ -67,6 +67,7 @@ class GpuBackend(Backend):
     extra_offset: ClassVar[int]
     """Where the kernel parameter struct points to its `extra` list, and the mark that ends that list."""
     end_mark: ClassVar[int]
+    grid_offset: ClassVar[int]
 
     name: str
     version: tuple[int, int]

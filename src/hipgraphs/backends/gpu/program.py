@@ -90,7 +90,7 @@ class GpuProgram:
             return None
         if isinstance(op.kernel, ImportedKernel):  # its arguments may not lie as they are packed
             return None
-        return KernelSite(self.handles[path], self._latest.prototype(op.kernel, op.config))
+        return KernelSite(self.handles[path], self._latest.prototype(op.kernel, op.config), self._backend.grid_offset)
 
     def close(self) -> None:
         with self._backend.current():

@@ -38,6 +38,7 @@ class HipBackend(GpuBackend):
     context_calls = ("GetDevice", "SetDevice")
     extra_offset = 16
     end_mark = 3
+    grid_offset = 32
 
     def open(self) -> None:
         try:
