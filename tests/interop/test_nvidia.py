@@ -120,10 +120,10 @@ def test_attributes_that_the_model_lacks_are_carried(cuda, key, name):
     wanted = {1: struct.pack("2Qf2i", memory.address, 4096, 0.5, 2, 1), 10: b"\1", 14: b"\x32"}[key].ljust(64, b"\0")
     with foreign_capture(cuda, stream) as result:
         launch(cuda, stream, narrow)
-    assert not hg.import_graph(result[0].handle, cuda).snapshot().unknowns
+    assert name not in str(hg.import_graph(result[0].handle, cuda).snapshot().unknowns)
     call(cuda, "GraphKernelNodeSetAttribute", nodes_of(cuda, result[0].handle)[0], key, wanted)
     graph = hg.import_graph(result[0].handle, cuda)
-    assert name in hg.check_update(graph, graph, "cuda").unknowns[0]
+    assert name in str(hg.check_update(graph, graph, "cuda").unknowns)
     graph.change(graph[0], grid=2)
     program = cuda.backend.instantiate_raw(graph.snapshot())
     call(cuda, "GraphKernelNodeGetAttribute", program.handles[0,], key, value)

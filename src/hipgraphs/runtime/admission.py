@@ -142,7 +142,7 @@ def _flag_faults(graph: Snapshot, prefix: Path, loop: Conditional | None) -> Ite
         if reader is None or copies[op.state.address] > 1:
             yield (
                 (*prefix, index),
-                "no node reads its flag; make it with Graph.if_, while_ or switch, and keep both nodes",
+                "no node reads its flag, as in any import; make it with Graph.if_, while_ or switch, and keep both",
             )
         elif reader not in graph.dependencies[index] and order.not_before([reader], index):
             yield (*prefix, index), f"it can run before node #{reader} has read its flag; add an edge"

@@ -33,7 +33,7 @@ _VERBOSE, _ORDER_ONLY = 1, 1 << 14
 _COOPERATIVE, _CLUSTER, _PRIORITY, _DEVICE_UPDATABLE = 2, 4, 8, 13
 _CARRIED = {
     1: "access policy window", 5: "cluster scheduling policy", 9: "memory sync domain map", 10: "memory sync domain",
-    11: "preferred cluster size", 14: "shared memory carveout", 16: "NVLink scheduling",
+    11: "preferred cluster size", 14: "shared memory carveout",
 }  # fmt: skip
 """A node's other attributes. Programmatic serialization and events are not among them: capture makes those edges."""
 
@@ -138,6 +138,8 @@ class CudaReader(GraphReader):
         return self.launch(kernel, data, imported_config(*launch, cluster if any(cluster) else None))
 
     def _function(self, node: int, function: int, params: bytes) -> _Function:
+        if self.backend.call_anywhere("DeviceGetCount") > 1:  # with one GPU it has no effect
+            self.note("kernels' hint for NVLink scheduling, which CUDA does not report, so it is not instantiated")
         symbol = self.symbol(node)
         layout = list(takewhile(bool, (self._parameter(function, position) for position in count())))
         offsets, sizes = [offset for offset, _ in layout], [size for _, size in layout]
