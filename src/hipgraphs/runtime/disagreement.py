@@ -13,7 +13,7 @@ from hipgraphs.runtime.device import Device
 from hipgraphs.update.verdict import Verdict
 
 
-def report_disagreement(device: Device, verdict: Verdict, answer: Answer) -> None:
+def report_disagreement(device: Device, verdict: Verdict, answer: Answer, stacklevel: int = 5) -> None:
     from hipgraphs.formats.files import save  # rarely needed, and slow to import
 
     old, new = verdict.comparison.old, verdict.comparison.new
@@ -30,5 +30,5 @@ def report_disagreement(device: Device, verdict: Verdict, answer: Answer) -> Non
         f"The rules of {verdict.driver} accept this update, but {device} answered {answer.code.name}{where}. "
         f"The executable was instantiated anew, and runs the new graph. {reproducer}",
         DriverWarning,
-        stacklevel=5,
+        stacklevel=stacklevel,
     )

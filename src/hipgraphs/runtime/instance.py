@@ -7,15 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from hipgraphs.backends.protocol import Handle, Program
+from hipgraphs.backends.protocol import Answer, Handle, Program, Refused
 from hipgraphs.errors import GraphError
 from hipgraphs.model.nested import allocations_of
 from hipgraphs.model.op import Op
 from hipgraphs.model.snapshot import Path, Snapshot
 from hipgraphs.runtime.admission import admit, admit_changes, op_fault, owners_of
 from hipgraphs.runtime.device import Device
+from hipgraphs.runtime.disagreement import report_disagreement
 from hipgraphs.runtime.live_graph import LiveGraph
+from hipgraphs.update.check import check_update
 from hipgraphs.update.profiles import find_profile
+from hipgraphs.update.verdict import Verdict
 
 
 class Instance:
@@ -27,6 +30,7 @@ class Instance:
         self.live = LiveGraph(graph, admit(graph, device))
         self.stream = device.default_stream
         self.launched = False
+        self._unreported: tuple[Verdict, Answer] | None = None
         # Recorded after each launch on another stream, which its owner may destroy at any time.
         self._launch_ended: Handle | None = None
         self.present: Program | None = self._instantiate(graph, frozenset())
@@ -75,7 +79,7 @@ class Instance:
             in_place = self._try(attempt, live.snapshot, live.disabled)
             self.live = live
         finally:
-            self._retire(old)
+            self.retire(old)
         return in_place
 
     def patch(self, changes: Mapping[Path, Op]) -> None:
@@ -88,7 +92,8 @@ class Instance:
         admit_changes(pairs, live.snapshot)
         self._try(lambda program: program.change(pairs), lambda: live.snapshot().replaced(changes), live.disabled)
         if dropped := live.apply(changes, owners):
-            self._retire(dropped)
+            self.retire(dropped)
+        self.report_refusal(stacklevel=5)
 
     def set_disabled(self, disabled: frozenset[Path]) -> None:
         self._try(lambda program: program.set_disabled(disabled), self.live.snapshot, disabled)
@@ -97,9 +102,11 @@ class Instance:
     def _try(
         self, attempt: Callable[[Program], bool] | None, graph: Callable[[], Snapshot], disabled: frozenset[Path]
     ) -> bool:
-        done = False
+        done, answer = False, None
         try:
             done = attempt is not None and self.present is not None and attempt(self.present)
+        except Refused as refusal:  # by a setter that the checker found sound
+            answer = refusal.answer
         finally:
             if not done and attempt is not None:
                 self.drop_program()
@@ -107,20 +114,28 @@ class Instance:
             program = self._instantiate(graph(), disabled)
             self.drop_program()
             self.present = program
+        if answer is not None:
+            self._unreported = check_update(self.live.snapshot(), graph(), self.profiles[0]), answer
         return done
+
+    def report_refusal(self, stacklevel: int) -> None:
+        """Call it last, since a warning may be raised as an error."""
+        unreported, self._unreported = self._unreported, None
+        if unreported:
+            report_disagreement(self.device, *unreported, stacklevel)
 
     def drop_program(self) -> None:
         program, self.present = self.present, None
         if program is not None:
-            self._retire(program, program.close)
+            self.retire(program, program.close)
 
     def close(self) -> None:
         self.drop_program()
-        self._retire(self.live)
+        self.retire(self.live)
         if self._launch_ended is not None:
             self.device.backend.destroy_event(self._launch_ended)
 
-    def _retire(self, held: object, finish: Callable[[], object] | None = None) -> None:
+    def retire(self, held: object, finish: Callable[[], object] | None = None) -> None:
         retirement = self.device.retirement
         if not self.launched:
             if finish is not None:

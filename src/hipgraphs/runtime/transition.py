@@ -174,4 +174,5 @@ def _replace(
     live.disabled = carried_over(old, live, moved)
     in_place = instance.replace(live, attempt and (lambda program: attempt(program, live)))
     directory.follow(old, moved)
+    instance.report_refusal(stacklevel=7)
     return in_place

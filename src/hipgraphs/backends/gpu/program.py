@@ -16,6 +16,7 @@ from hipgraphs.update.check import setter_is_sound
 from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.result import UpdateResult
 
+_INVALID_VALUE = 1
 _SETTABLE = ("kernel", "memset", "memcpy", "host", "record", "wait")
 
 
@@ -73,7 +74,10 @@ class GpuProgram:
                 if not self._latest.can_set(op) or carried_attributes(old) != carried_attributes(op):
                     return False
                 call = self._latest.node_call(op)
-                self._backend.c_call(call.set, self.executable, self.handles[path], *call.arguments)
+                status = self._backend.c_status(call.set, self.executable, self.handles[path], *call.arguments)
+                if status == _INVALID_VALUE:
+                    raise Refused(Answer(UpdateResult.ERROR))
+                self._backend.check(status, call.set)
         return True
 
     def set_disabled(self, disabled: frozenset[Path]) -> bool:
