@@ -11,6 +11,7 @@ SIX = {"hip", "hip-6.3", "hip-6.4"}
 RELEASED = SIX | {"hip-7.2"}
 HIP = RELEASED | {"hip-dev"}
 PAGEABLE, MANAGED = (hg.placeholder(1024, "i4", space=space) for space in ("pageable", "managed"))
+FAR = hg.placeholder(1024, "i4", device=1)
 PITCHED = hg.placeholder((4, 20), "i4", pitched=True)
 
 
@@ -33,6 +34,7 @@ UPDATES = {
     "hip.child-crash": (one("child", build(1, [])), one("child", build(2, [])), SIX),
     "hip.copy-form-mixed": (one("memcpy", OTHER, INTS), one("memcpy", OTHER, INTS, width=4, height=2), RELEASED),
     "hip.copy-skipped": (one("memcpy", PAGEABLE, INTS), one("memcpy", PINNED, INTS), {"hip", "hip-7.2"}),
+    "hip.copy-moved": (one("memcpy", PINNED, INTS), one("memcpy", PINNED, FAR), {"hip", "hip-7.2"}),
     "hip.memset-overrun": (one("memset", PITCHED[:, :16], 0), one("memset", PITCHED, 0), RELEASED),
     "hip.cooperative-ignored": (one("kernel"), one("kernel", cooperative=True), RELEASED),
     "hip.alloc-ignored": (one("alloc", 16), one("alloc", 32), HIP),

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hipgraphs.testing.worker import Worker
 
 MAX_JOBS = 256
+MAX_SHOWN_AT_ONCE = 20
 SHRINK_SECONDS, ALL_SHRINKING_SECONDS = 10, 120
 
 
@@ -73,6 +74,9 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             for job, outcome in results:
                 tally.add(job, outcome)
+                if outcome.problem and len(tally.disagreements) <= MAX_SHOWN_AT_ONCE:
+                    print_text(f"case {job.number}: {outcome.problem}".ljust(_Progress.WIDTH))
+                    sys.stdout.flush()
                 progress.show(tally)
                 if record and outcome.compared and outcome.answer:
                     record.write(corpus_line(job.case(first.dialect), outcome.answer))
@@ -85,6 +89,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 class _Progress:
+    WIDTH = 70
+
     def __init__(self, examples: int) -> None:
         self._examples, self._live = examples, sys.stderr.isatty()
         self._start = self._shown = time.monotonic()

@@ -9,6 +9,7 @@ _MODULES = {
     "graph_pairs": "strategies",
     "graphs": "strategies",
     "mutations": "strategies",
+    "node_changes": "strategies",
     "nodes": "strategies",
 }
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from hipgraphs.testing.strategies import graph_pairs as graph_pairs
     from hipgraphs.testing.strategies import graphs as graphs
     from hipgraphs.testing.strategies import mutations as mutations
+    from hipgraphs.testing.strategies import node_changes as node_changes
     from hipgraphs.testing.strategies import nodes as nodes
 else:
 

@@ -46,10 +46,12 @@ __global__ void __launch_bounds__(128) bounded(unsigned* out, const unsigned* a,
   digest(out, a, b, salt + 128u);
 }
 __global__ void nothing() {}
+__global__ void wipe(unsigned* out, int count) { for (int i = threadIdx.x; i < count; i += blockDim.x) out[i] = i; }
 __global__ void collect(unsigned long long* seen, const unsigned long long* initial, int count,
                         unsigned long long* a, unsigned long long* b, unsigned long long* c, unsigned long long* d,
                         unsigned long long* e) {
-  unsigned long long* memory = blockIdx.x == 0 ? a : blockIdx.x == 1 ? b : blockIdx.x == 2 ? c : blockIdx.x == 3 ? d : e;
+  unsigned long long* all[] = {a, b, c, d, e};
+  unsigned long long* memory = all[blockIdx.x];
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
     seen[blockIdx.x * count + i] = memory[i];
     memory[i] = initial[blockIdx.x * count + i];

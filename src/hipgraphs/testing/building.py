@@ -31,8 +31,9 @@ class Pair(NamedTuple):
     """The node for the setter, if the case is about one."""
 
 
-def build(plan: Plan, arena: Arena) -> Snapshot:
-    return _Builder(arena, plan).graph()
+def build(plan: Plan, arena: Arena, scratch: Allocation | None = None) -> Snapshot:
+    """The graph has scratch memory of its own, unless it is to share that of another."""
+    return _Builder(arena, plan, scratch).graph()
 
 
 def build_pair(case: Case, arena: Arena) -> Pair:
@@ -40,7 +41,7 @@ def build_pair(case: Case, arena: Arena) -> Pair:
     old = first.graph()
     if not case.setter:
         return Pair(old, build(case.new, arena), None)
-    new, name = _Builder(arena, case.new, first.scratch).graph(), node_name(case.setter)
+    new, name = build(case.new, arena, first.scratch), node_name(case.setter)
     path = old.find(name)
     return Pair(old, old.replaced({path: new.op_at(new.find(name))}), path)
 
@@ -184,8 +185,9 @@ class _Builder:
         strong = [edge for edge in edges if edge not in weak]
         roots = sorted(set(range(count)).difference(target for _, target in strong))
         exits = sorted(set(range(count)).difference(source for source, _ in strong)) or [count + 1]
-        ops += Alloc(block), Memset.make(block, 0x5A), Free(block)
-        names += "alloc", "clear", "free"
+        wipe = KernelLaunch.make(kernel("wipe"), (block.view("u4"), ARENA_BYTES // 4), 1, 32)
+        ops += Alloc(block), wipe, Free(block)
+        names += "alloc", "wipe", "free"
         edges += [(count, count + 1), *((count + 1, root) for root in roots), *((end, count + 2) for end in exits)]
 
 

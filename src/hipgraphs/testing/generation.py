@@ -6,7 +6,6 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from hipgraphs.model.snapshot import EDGE_KINDS
 from hipgraphs.testing.plans import FIELDS, SLOTS, Edge, Plan, Step, Where
 
 Draw = Callable[[int], int]
@@ -15,6 +14,9 @@ Draw = Callable[[int], int]
 T = TypeVar("T")
 MAX_NODES = 24
 MAX_DEPTH = 2
+EDGE_KINDS = ("default", "programmatic", "programmatic-at-launch", "launch-completion")
+"""The driver lets no graph be built with a "programmatic-at-end" edge."""
+
 _KINDS = (
     "empty", *("kernel",) * 9, *("memset",) * 3, *("memcpy",) * 4, "host", "record", "wait", "child", "conditional",
 )  # fmt: skip
@@ -54,6 +56,8 @@ class Dialect(NamedTuple):
     pools: bool = True
     two_devices: bool = True
     nested_setters: bool = True
+    pageable_in_bodies: bool = True  # in a new graph; CUDA cannot instantiate one
+    any_boxes: bool = True  # 2D and 3D copies of peer or scratch memory, which can crash HIP 7.2 with no update
 
 
 def seeded(seed: int, number: int) -> Draw:
@@ -82,6 +86,9 @@ class Generator:
 
     def shuffled(self, items: Iterable[T]) -> tuple[T, ...]:
         left = list(items)
+        if len(left) > 2 * SLOTS:  # a draw for each would pass Hypothesis's limit on an example's size
+            random.Random(self.draw(2**16)).shuffle(left)
+            return tuple(left)
         return tuple(left.pop(self.draw(len(left))) for _ in range(len(left)))
 
     def values(self, field: str, in_body: bool = False) -> Sequence[Any]:
@@ -111,7 +118,12 @@ class Generator:
         if kind in ("child", "conditional"):
             count = 1 if kind == "child" else 1 + self.draw(3)
             fields["bodies"] = tuple(self.level((*holders, kind)) for _ in range(count))
-        return Step(slot, kind, **fields)
+        return self.legal(Step(slot, kind, **fields))
+
+    def legal(self, step: Step) -> Step:
+        if step.kind == "memcpy" and not self.dialect.any_boxes and {step.memory, step.source} & {"peer", "scratch"}:
+            return step._replace(height=1, depth=1, boxed=False)
+        return step
 
     def level(self, holders: tuple[str, ...] = (), needed: Sequence[str] = ()) -> Plan:
         """Steps of the `needed` kinds, and then more for as long as the draws say so."""
@@ -134,11 +146,12 @@ class Generator:
 
     def _edge_kind(self, source: Step, target: Step, holders: tuple[str, ...]) -> str:
         possible = self.dialect.edge_kinds and source.kind == target.kind == "kernel" and "conditional" not in holders
-        return self.pick(list(EDGE_KINDS)) if possible and self.rarely(5) else "default"
+        return self.pick(EDGE_KINDS) if possible and self.rarely(5) else "default"
 
     def plan(self, needed: Sequence[str] = ()) -> Plan:
         plan = self.level((), needed)
-        return plan._replace(scratch=1) if self.rarely(20) else plan
+        wants_scratch = any("scratch" in (step.memory, step.source) for step in plan.all_steps())
+        return plan._replace(scratch=1) if self.rarely(8 if wants_scratch else 40) else plan
 
 
 def holders_of(plan: Plan, where: Where) -> tuple[str, ...]:

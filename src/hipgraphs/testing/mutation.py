@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
-from hipgraphs.model.snapshot import EDGE_KINDS
-from hipgraphs.testing.generation import Dialect, Draw, Generator, holders_of
-from hipgraphs.testing.plans import FIELDS, Case, Plan, Step
+from hipgraphs.testing.generation import EDGE_KINDS, Dialect, Draw, Generator, holders_of
+from hipgraphs.testing.plans import FIELDS, Case, Plan, Step, Where
 from hipgraphs.update.result import UpdateResult as Result
 
 Holders = tuple[str, ...]
@@ -24,6 +24,7 @@ class Mutation(NamedTuple):
     needs: tuple[str, ...] = ()
     feature: str | None = None
     whole: bool = False  # for the top level only
+    prepare: Edit | None = None  # what the old plan needs first
 
 
 def reorder_nodes(source: Generator, plan: Plan, holders: Holders) -> Plan:
@@ -118,7 +119,7 @@ def _new_values(source: Generator, plan: Plan, holders: Holders) -> Plan:
 
 def retuned(source: Generator, step: Step, field: str, in_body: bool = False) -> Step:
     others = [value for value in source.values(field, in_body) if value != getattr(step, field)]
-    return step._replace(**{field: source.pick(others)}) if others else step
+    return source.legal(step._replace(**{field: source.pick(others)})) if others else step
 
 
 def _retune(kind: str, *fields: str) -> Edit:
@@ -127,7 +128,7 @@ def _retune(kind: str, *fields: str) -> Edit:
     def edit(source: Generator, plan: Plan, holders: Holders) -> Plan:
         step = source.pick([step for step in plan.steps if step.kind == kind])
         for field in fields or [source.pick(FIELDS[kind]) for _ in range(1 + source.draw(2))]:
-            step = retuned(source, step, field)
+            step = retuned(source, step, field, "conditional" in holders and not source.dialect.pageable_in_bodies)
         return plan.with_step(step)
 
     return edit
@@ -141,12 +142,34 @@ def _in_child(edit: Edit, kind: str = "child") -> Edit:
     return nested
 
 
+def _with_scratch(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    return plan._replace(scratch=1)
+
+
 def _move(source: Generator, plan: Plan, holders: Holders) -> Plan:
     return plan._replace(device=1)
 
 
 def _resize_scratch(source: Generator, plan: Plan, holders: Holders) -> Plan:
     return plan._replace(scratch=plan.scratch and 2)
+
+
+def _copy_in_body(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    """The old plan's part of `_page_out`."""
+    step = source.pick([step for step in plan.steps if step.kind == "conditional"])
+    copy = Step(source.new_slot(), "memcpy", "pinned")
+    first = step.bodies[0]._replace(steps=(*step.bodies[0].steps, copy))
+    return plan.with_step(step._replace(bodies=(first, *step.bodies[1:])))
+
+
+def _page_out(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    copies = [step for step in plan.steps if step.kind == "memcpy" and step.memory == "pinned"]
+    return plan.with_step(source.pick(copies)._replace(memory="pageable")) if copies else plan
+
+
+def _set_scratch(source: Generator, plan: Plan, holders: Holders) -> Plan:
+    step = source.pick([step for step in plan.steps if step.kind == "memset"])
+    return plan.with_step(step._replace(memory="scratch"))
 
 
 def _any_retune(source: Generator, plan: Plan, holders: Holders) -> Plan:
@@ -187,26 +210,37 @@ MUTATIONS = (
     Mutation(_change_edge_kind, _TOPOLOGY, 2, _TRIPLE, "edge_kinds"),
     Mutation(_move, (Result.UNSUPPORTED_FUNCTION_CHANGE,), 1, (), "two_devices", whole=True),
     Mutation(_resize_scratch, (), 1, whole=True),
+    Mutation(_set_scratch, (Result.ERROR,), 1, ("memset",), "pools", True, _with_scratch),
+    Mutation(_in_child(_page_out, "conditional"), (), 1, ("conditional",), "pageable_in_bodies", True, _copy_in_body),
 )
+
+
+@functools.cache
+def mutations_for(dialect: Dialect) -> list[Mutation]:
+    return [m for m in MUTATIONS if not m.feature or getattr(dialect, m.feature) for _ in range(m.weight)]
 
 
 def random_update(draw: Draw, dialect: Dialect, max_nodes: int = 12, aim: Result | None = None) -> Case:
     """Up to three mutations of a random plan, or one that tends to give the code `aim`."""
     source = Generator(draw, dialect, max_nodes)
-    possible = [m for m in MUTATIONS if not m.feature or getattr(dialect, m.feature) for _ in range(m.weight)]
+    possible = mutations_for(dialect)
     if aim is None:
         chosen = [source.pick(possible) for _ in range(source.pick((1, 1, 1, 1, 2, 2, 2, 3, 0)))]
     else:
         chosen = [source.pick([m for m in possible if aim in m.codes] or possible)]
-    old = new = source.plan(max((mutation.needs for mutation in chosen), key=len, default=()))
+    old = source.plan(max((mutation.needs for mutation in chosen), key=len, default=()))
     for mutation in chosen:
-        new = _applied(source, mutation, new)
+        if mutation.prepare and source.has_room:
+            old = mutated(source, mutation._replace(edit=mutation.prepare), old)
+    new = old
+    for mutation in chosen:
+        new = mutated(source, mutation, new)
     if source.rarely(2):
         new = _new_values(source, new, ())
     return Case(old, new, priorities=source.rarely(3), launched=source.rarely(3))
 
 
-def _applied(source: Generator, mutation: Mutation, plan: Plan) -> Plan:
+def mutated(source: Generator, mutation: Mutation, plan: Plan) -> Plan:
     levels = [
         (where, level)
         for where, level in plan.levels()
@@ -222,17 +256,18 @@ def random_change(draw: Draw, dialect: Dialect, max_nodes: int = 6) -> Case:
     """One node of a random plan gets other values."""
     source = Generator(draw, dialect, max_nodes)
     old = source.plan([source.pick(_SETTABLE)])
-    return changed_case(source, old)._replace(priorities=source.rarely(3), launched=source.rarely(3))
+    where, level, step = source.pick(settable_steps(old, dialect))
+    for _ in range(1 + source.draw(3)):
+        step = retuned(source, step, source.pick(FIELDS[step.kind]), "conditional" in holders_of(old, where))
+    return Case(old, old.with_level(where, level.with_step(step)), step.slot, source.rarely(3), source.rarely(3))
 
 
-def changed_case(source: Generator, old: Plan, fields: Sequence[str] = ()) -> Case:
-    levels = [(where, level) for where, level in _built_levels(old) if source.dialect.nested_setters or not where]
-    where, level, step = source.pick([(w, level, s) for w, level in levels for s in level.steps if s.kind in _SETTABLE])
-    for field in fields or [source.pick(FIELDS[step.kind]) for _ in range(1 + source.draw(3))]:
-        step = retuned(source, step, field, "conditional" in holders_of(old, where))
-    return Case(old, old.with_level(where, level.with_step(step)), step.slot)
-
-
-def _built_levels(plan: Plan) -> list[tuple[tuple[tuple[int, int], ...], Plan]]:
-    """A conditional's later bodies are left out of the graph in some modes."""
-    return [(where, level) for where, level in plan.levels() if not any(number for _, number in where)]
+def settable_steps(plan: Plan, dialect: Dialect) -> list[tuple[Where, Plan, Step]]:
+    """Only first bodies are searched, since some modes leave a conditional's others out of the graph."""
+    return [
+        (where, level, step)
+        for where, level in plan.levels()
+        if (dialect.nested_setters or not where) and not any(number for _, number in where)
+        for step in level.steps
+        if step.kind in _SETTABLE
+    ]

@@ -134,7 +134,7 @@ def case_to_json(case: Case) -> dict[str, Any]:
 
 
 def case_from_json(data: dict[str, Any]) -> Case:
-    return Case(**data | {"old": _plan_from_json(data["old"]), "new": _plan_from_json(data["new"])})
+    return Case(**data)._replace(old=_plan_from_json(data["old"]), new=_plan_from_json(data["new"]))
 
 
 def _plan_to_json(plan: Plan) -> dict[str, Any]:
@@ -144,4 +144,4 @@ def _plan_to_json(plan: Plan) -> dict[str, Any]:
 
 def _plan_from_json(data: dict[str, Any]) -> Plan:
     steps = (Step(**step | {"bodies": tuple(map(_plan_from_json, step.get("bodies", ())))}) for step in data["steps"])
-    return Plan(**data | {"steps": tuple(steps), "edges": tuple(map(tuple, data.get("edges", ())))})
+    return Plan(**data)._replace(steps=tuple(steps), edges=tuple(map(tuple, data.get("edges", ()))))

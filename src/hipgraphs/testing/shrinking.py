@@ -34,7 +34,7 @@ def _is_whole(case: Case) -> bool:
 
 def _simplifications(case: Case) -> Iterator[Callable[[Case], Case]]:
     steps = case.old.all_steps() + case.new.all_steps()
-    edges = dict.fromkeys(edge[:2] for plan in case[:2] for _, level in plan.levels() for edge in level.edges)  # type: ignore[union-attr]
+    edges = dict.fromkeys(edge[:2] for plan in case[:2] for _, level in plan.levels() for edge in level.edges)
     edits: list[Edit] = [
         partial(Plan.without_step, slot=slot) for slot in sorted({s.slot for s in steps}, reverse=True)
     ]

@@ -26,7 +26,7 @@ from hipgraphs.update.verdict import Verdict
 if TYPE_CHECKING:
     from hipgraphs.runtime.device import Device
 
-UNDEFINED = (hip_rules.CHILD_CRASH, hip_rules.copy_form_mixed)
+UNDEFINED = (hip_rules.CHILD_CRASH, hip_rules.copy_form_mixed, hip_rules.copy_moved)
 """Under these hazards any answer is possible, and so is a crash, then or later."""
 
 REPEATS = 6
@@ -35,7 +35,8 @@ CRASHED, SURVIVED = "crashed, as the checker said it may", "answered, where the 
 NOT_BUILT = "the driver cannot build or instantiate one of the graphs"
 ANSWER_ONLY = "answer compared"
 LAUNCHED = "answer and memory compared"
-WRONG_ANYWAY = "answer compared, and memory of an Executable; the raw runtime runs the graph wrongly with no update"
+WRONG_ANYWAY = "answer compared, and an Executable's memory: the raw runtime cannot run the graph even with no update"
+CRASHES_ANYWAY = "the raw runtime crashes on one of the graphs even with no update"
 
 
 class Outcome(NamedTuple):
@@ -57,11 +58,21 @@ class Outcome(NamedTuple):
         return self.problem and self.problem.partition(":")[0]
 
 
+def runnable_dialect(device: Device) -> Dialect:
+    """What an `Executable` can run there."""
+    return dialect_of(device)._replace(
+        conditionals=True, two_devices=False, nested_setters=True, pageable_in_bodies=False, any_boxes=True
+    )
+
+
 def dialect_of(device: Device) -> Dialect:
+    """What the raw driver can be given."""
     backend: Any = device.backend
     two_devices = peer_of(device) is not None
     if device.kind != "cuda":
-        return Dialect(False, False, False, False, two_devices, nested_setters=False)
+        return Dialect(
+            False, False, False, False, two_devices, nested_setters=False, pageable_in_bodies=False, any_boxes=False
+        )
     hopper = int(backend.arch.removeprefix("sm_")) >= 90
     return Dialect(clusters=hopper, edge_kinds=hopper, two_devices=two_devices)
 
@@ -93,12 +104,17 @@ class Trial:
         self._backend: Any = device.backend
         self._pair = build_pair(case, self._arena)
         self.verdict = predict(case, self._pair, device.drivers[0], without)
+        self._all_rules = not without  # an Executable always goes by all
         self.undefined = any(hazard.rule in UNDEFINED for hazard in self.verdict.hazards)
         steps = case.old.all_steps() + case.new.all_steps()
-        self._uses_peer = any("peer" in (step.memory, step.source) for step in steps)
+        self._uses_peer = any(step.kind == "memcpy" and step.memory == "peer" for step in steps)
         # Without peer access, a memset of another GPU's memory faults.
         self._can_launch = not case.new.device and not any(s.kind == "memset" and s.memory == "peer" for s in steps)
+        # With no update at all, HIP crashes on a child of a child that has branches, and after allocation nodes.
+        crash_prone = device.kind == "hip" and (self._pair.old.depth > 1 or case.old.scratch)
+        self._can_launch_raw = self._can_launch and not crash_prone
         self._answer: Answer | None = None
+        self._clean = device.kind != "hip"
 
     def outcome(self, extent: str, problem: str | None = None, note: str = "") -> Outcome:
         return Outcome(extent, self.verdict.code, rule_ids(self.verdict), self._answer, problem, note)
@@ -116,26 +132,37 @@ class Trial:
             if self.undefined:
                 return self.outcome(SURVIVED)
             if self._answer != (expected := expected_answer(self.case, self.verdict)):
+                if self.case.setter and self._is_unbuildable():
+                    return self.outcome(NOT_BUILT)
                 return self.outcome(
                     ANSWER_ONLY, f"answer: {_told(self._answer)}, but the checker said {_told(expected)}"
                 )
             if not self._can_launch or not self.verdict.safe:
                 return self._after_refusal(program) if self.verdict.code else self.outcome(ANSWER_ONLY)
-            updated = self._memory_after(program)
-        wanted = self._on_cpu("new")
-        fresh = self._fresh(self._pair.new)
-        if place := first_difference(self._through_executable(), wanted):
-            return self.outcome(LAUNCHED, f"executable: after the update it differs from the CPU device at {place}")
-        if not (place := first_difference(updated, wanted) or first_difference(fresh, wanted)):
-            return self.outcome(LAUNCHED)
-        if self._is_wrong_anyway(wanted):
-            return self.outcome(WRONG_ANYWAY)
-        which = "the updated" if first_difference(updated, wanted) else "a fresh"
-        return self.outcome(LAUNCHED, f"memory: {which} raw executable differs from the CPU device at {place}")
+            raw = {"the updated": self._memory_after(program)} if self._can_launch_raw else {}
+        if raw:
+            raw["a fresh"] = self._fresh(self._pair.new)
+        wanted, extent = self._on_cpu("new"), LAUNCHED if raw else WRONG_ANYWAY
+        for which, memory in raw.items():
+            if extent == LAUNCHED and (place := first_difference(memory, wanted)):
+                if not self._is_wrong_anyway(wanted):
+                    return self.outcome(extent, f"memory: {which} raw executable differs from the CPU's at {place}")
+                extent = WRONG_ANYWAY
+        if self._all_rules and (place := first_difference(self._through_executable(), wanted)):
+            return self.outcome(extent, f"executable: after the update it differs from the CPU's at {place}")
+        return self.outcome(extent)
+
+    def run_without_update(self) -> Outcome:
+        """The control for a crash: all that `run` does to the raw runtime but the update."""
+        for graph in self._pair[: 1 + self.verdict.safe] * REPEATS:
+            with self._raw(graph) as program:  # type: ignore[arg-type]
+                for _ in range(2 * self._can_launch_raw):
+                    self._memory_after(program)
+        return self.outcome(ANSWER_ONLY)
 
     def _after_refusal(self, program: Any) -> Outcome:
         """With no hazard, a refusal must leave the old graph running. That is tried where it has run before."""
-        if self.verdict.hazards or not (self.case.launched and self._can_launch):
+        if self.verdict.hazards or not (self.case.launched and self._can_launch_raw):
             return self.outcome(ANSWER_ONLY)
         if not (place := first_difference(self._memory_after(program), self._before)):
             return self.outcome(LAUNCHED)
@@ -147,7 +174,7 @@ class Trial:
         old, new, path = self._pair
         with contextlib.ExitStack() as stack:
             program = stack.enter_context(self._raw(old))
-            if self.case.launched and self._can_launch:
+            if self.case.launched and self._can_launch_raw:
                 self._before = self._memory_after(program)
             if path is None:
                 self._answer = program.try_update(new)
@@ -160,7 +187,15 @@ class Trial:
         backend = self._backend if graph.device == self._device.ordinal else self._backend.on_device(graph.device)
         return contextlib.closing(backend.instantiate_raw(graph, self.case.priorities))
 
+    def _clean_up(self) -> None:
+        """HIP does some of a raw graph's work when it is instantiated, so earlier cases may have left a mark."""
+        if not self._clean:
+            self._backend.synchronize_device()
+            self._arena.collect(self._uses_peer)
+            self._clean = True
+
     def _memory_after(self, program: Any) -> Any:
+        self._clean_up()
         program.launch(self._device.default_stream)
         if self._device.kind == "hip":  # a raw graph's branches can outlast its launch on the stream
             self._backend.synchronize_device()
@@ -175,6 +210,7 @@ class Trial:
         return run_once(getattr(build_pair(self.case, arena), which), arena, self._uses_peer)
 
     def _through_executable(self) -> Any:
+        self._clean_up()
         old, new, path = self._pair
 
         def update(executable: Any) -> None:
@@ -207,13 +243,13 @@ class Trial:
         return False
 
     def _is_unbuildable(self) -> bool:
-        """Whether a working driver refuses one of the graphs by itself. An update predicted safe has no such excuse."""
+        """Whether a working driver refuses one of the graphs by itself. A safe update to it is no excuse."""
         try:
             self._arena.collect()
         except Error:
             return False
         try:
-            for graph in self._pair[: 1 if self._answer and self.verdict.safe else 2]:
+            for graph in self._pair[: 1 if self._answer == (0, None, None) and self.verdict.safe else 2]:
                 with self._raw(graph):  # type: ignore[arg-type]
                     pass
         except DeviceError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import signal
 import subprocess
 import sys
@@ -26,7 +27,7 @@ START_SECONDS, CASE_SECONDS = 300, 30
 CASES_PER_PROCESS = 20_000
 """Drivers leak."""
 
-UNDEFINED_EVERY = 97
+UNDEFINED_EVERY = 499
 """Of a campaign's cases with undefined behaviour, only some are sent: each costs a process, and none can disagree."""
 
 
@@ -44,11 +45,19 @@ class Numbered(NamedTuple):
         return (random_change if self.is_setter else random_update)(seeded(*self), dialect)
 
 
+class _Control(NamedTuple):
+    job: Case | Numbered
+
+
+class _DiedIdle(DeviceError):
+    """The process ended between two cases."""
+
+
 class Worker:
     """The process starts when needed, and again after it is lost. `without` switches rules off."""
 
     def __init__(self, device: str, without: Sequence[str] = ()) -> None:
-        self._arguments = [device, *without]
+        self._device, self.without = device, tuple(without)
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
@@ -63,7 +72,7 @@ class Worker:
             "-c",
             f"import {__name__} as worker; worker.main()",
             str(theirs.fileno()),
-            *self._arguments,
+            self._device,
         ]
         with theirs:
             self._process = subprocess.Popen(
@@ -72,16 +81,22 @@ class Worker:
         ready = self._receive(START_SECONDS)
         if not isinstance(ready, tuple):
             ending = self._ending()
-            raise ready or DeviceError(f"the process for {self._arguments[0]} did not start: it {ending}")
+            raise ready or DeviceError(f"the process for {self._device} did not start: it {ending}")
         self.dialect, self.driver, self.description = ready
 
     def run(self, jobs: Sequence[Case | Numbered]) -> Iterator[Outcome]:
         done = 0
         while done < len(jobs):
             self.start()
-            self._pipe.send(jobs[done:])
+            with contextlib.suppress(ConnectionError):  # then no outcome comes
+                self._pipe.send((jobs[done:], self.without))
             while done < len(jobs) and self._process is not None:
-                outcome = self._next_outcome()
+                try:
+                    outcome = self._next_outcome()
+                except _DiedIdle as death:
+                    outcome = self._alone(jobs[done])._replace(problem=f"late crash: before this case, {death}")
+                if outcome.symptom == "crash" and self._crashes_anyway(jobs[done]):
+                    outcome = outcome._replace(extent=trial.CRASHES_ANYWAY, problem=None)
                 done += 1
                 yield outcome
             if self._served > CASES_PER_PROCESS:
@@ -91,11 +106,21 @@ class Worker:
         (outcome,) = self.run([case])
         return outcome
 
+    def _crashes_anyway(self, job: Case | Numbered) -> bool:
+        """HIP has faults that are not about updates."""
+        return self.driver.startswith("hip") and self._alone(_Control(job)).symptom == "crash"
+
+    def _alone(self, job: Case | Numbered | _Control) -> Outcome:
+        with self:
+            self.start()
+            self._pipe.send(([job], self.without))
+            return self._next_outcome()
+
     def _next_outcome(self) -> Outcome:
         self._served += 1
         predicted: Outcome | None = self._receive(START_SECONDS)
         if predicted is None:
-            raise DeviceError(f"between two cases, the process for {self._arguments[0]} {self._ending()}")
+            raise _DiedIdle(f"the process for {self._device} {self._ending()}")
         outcome: Outcome | None = self._receive(CASE_SECONDS)
         if outcome is None:
             ending = self._ending()
@@ -144,7 +169,7 @@ class Worker:
         self.close()
 
 
-def _serve(pipe: Connection[Any, Any], name: str, without: tuple[str, ...]) -> None:
+def _serve(pipe: Connection[Any, Any], name: str) -> None:
     warnings.simplefilter("ignore", DriverWarning)
     try:
         device = discovery.device(name)
@@ -153,13 +178,17 @@ def _serve(pipe: Connection[Any, Any], name: str, without: tuple[str, ...]) -> N
         pipe.send(error)
         return
     dialect = trial.dialect_of(device)
+    gc.freeze()
     pipe.send((dialect, device.drivers[0], repr(device)))
     while True:
-        for job in pipe.recv():
-            numbered = isinstance(job, Numbered)
-            attempt = Trial(job.case(dialect) if numbered else job, device, without)
+        jobs, without = pipe.recv()
+        for given in jobs:
+            job = given.job if isinstance(given, _Control) else given
+            attempt = Trial(job.case(dialect) if isinstance(job, Numbered) else job, device, without)
             pipe.send(attempt.outcome(trial.CRASHED if attempt.undefined else trial.ANSWER_ONLY))
-            if attempt.undefined and numbered and job.number % UNDEFINED_EVERY:
+            if isinstance(given, _Control):
+                pipe.send(attempt.run_without_update())
+            elif attempt.undefined and isinstance(job, Numbered) and job.number % UNDEFINED_EVERY:
                 pipe.send(attempt.outcome(trial.NOT_SENT))
             else:
                 pipe.send(attempt.run())
@@ -172,4 +201,4 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends this process
     # On the main thread a wait polls, so that Ctrl-C can end it.
     with ThreadPoolExecutor(1) as pool, contextlib.suppress(EOFError, ConnectionError):
-        pool.submit(_serve, Connection(int(sys.argv[1])), sys.argv[2], tuple(sys.argv[3:])).result()
+        pool.submit(_serve, Connection(int(sys.argv[1])), sys.argv[2]).result()

@@ -53,7 +53,19 @@ def cluster(old: Any, new: Any) -> list[Change]:
     return _config_changes(old, new, "cluster")
 
 
-@BOOK.on("kernel", None, ANEW, calls=("setter",))
+@BOOK.on("kernel", Result.ATTRIBUTES_CHANGED, ANEW, calls=("setter",))
+def setter_launch(old: Any, new: Any) -> list[Change]:
+    """The kernel setter checks a launch under the node's old attributes: a cooperative node needs a cooperative
+    launch, and the old cluster must divide the new grid."""
+    if type(new) is not KernelLaunch:
+        return []
+    before, after = old.config, new.config
+    if before.cluster and any(blocks % size for blocks, size in zip(after.grid, before.cluster, strict=True)):
+        return _config_changes(old, new, "cluster", "grid")
+    return _config_changes(old, new, "cooperative") if before.cooperative else []
+
+
+@BOOK.on("kernel", None, ANEW, calls=("setter",), evidence="documented; only that the change is accepted is measured")
 def setter_attributes(old: Any, new: Any) -> list[Change]:
     """The kernel setter carries no attributes, so the node keeps its old ones."""
     return _config_changes(old, new, "cooperative", "priority", "cluster")
@@ -63,6 +75,12 @@ def setter_attributes(old: Any, new: Any) -> list[Change]:
 def memset_2d(old: Memset, new: Memset) -> list[Change]:
     """A 2D memset may change only its address and its value."""
     return changed_fields(old, new, "width", "height", "pitch", "element_size") if old.is_2d or new.is_2d else []
+
+
+@BOOK.on("memset", Result.ERROR, "Clear scratch memory with a kernel, or instantiate the new graph.")
+def memset_scratch(old: Memset, new: Memset) -> list[Change]:
+    """A memset of the new graph's scratch memory is refused, even an unchanged one."""
+    return [Change("dst", _allocator(old.dst), "new scratch")] if new.dst.allocation.origin == "scratch" else []
 
 
 @BOOK.on("memset", Result.PARAMETERS_CHANGED, ANEW, calls=BOTH_CALLS, evidence=DOCUMENTED)

@@ -16,9 +16,11 @@ RELEASED = (*SIX, "hip-7.2")
 DEVELOPMENT = ("hip-dev",)
 MEASURED = "measured on AMD's runtime over the HSA stand-in"
 SOURCE = "read from ROCm/rocm-systems at 0036a956"
+ONLY_ACCEPTANCE = "read from source; only that the change is accepted is measured"
 BOOK = RuleBook("hip", RELEASED + DEVELOPMENT, MEASURED)
 ALIGN = "If the graphs differ only in the order they were built, hipgraphs.align(old, new, driver='hip') fixes this."
 ANEW = "Instantiate the new graph."
+PITCH_IT = "Allocate with pitched=True, or use 1D memsets or a kernel."
 _IN_DEVELOPMENT: dict[str, Any] = {"drivers": DEVELOPMENT, "evidence": SOURCE}
 
 NODE_COUNT = BOOK.add(
@@ -68,11 +70,13 @@ CHILD_NODE_TYPE = BOOK.add(
 CHILD_MEMSET_2D = BOOK.add(
     "child-memset-2d", Result.PARAMETERS_CHANGED,
     "A child graph is updated with itself, so the old one must hold no 2D memset that hip.memset-2d refuses.",
-    "Allocate with pitched=True, or use 1D memsets or a kernel.", drivers=("hip-7.2",),
+    PITCH_IT, drivers=("hip-7.2",),
 )  # fmt: skip
 
 
-@BOOK.on("kernel", Result.NOT_SUPPORTED, "Give both kernels the same launch bounds.", drivers=RELEASED, calls=BOTH_CALLS)
+@BOOK.on(
+    "kernel", Result.NOT_SUPPORTED, "Give both kernels the same launch bounds.", drivers=RELEASED, calls=BOTH_CALLS
+)
 def launch_bounds(old: Any, new: Any) -> list[Change]:
     """The new block must fit the launch bounds of the old kernel."""
     if type(new) is KernelLaunch and new.config.threads > (old.kernel.max_threads or new.config.threads):
@@ -86,10 +90,7 @@ def cooperative(old: Any, new: Any) -> list[Change]:
     return changed_fields(old.config, new.config, "cooperative") if type(new) is KernelLaunch else []
 
 
-@BOOK.on(
-    "memset", Result.PARAMETERS_CHANGED, "Allocate with pitched=True, or use 1D memsets or a kernel.",
-    drivers=RELEASED, calls=BOTH_CALLS,
-)  # fmt: skip
+@BOOK.on("memset", Result.PARAMETERS_CHANGED, PITCH_IT, drivers=RELEASED)
 def memset_2d(old: Memset, new: Memset) -> list[Change]:
     """A 2D memset, even an unchanged one, is accepted only within the rows of a pitched allocation."""
     if not new.is_2d:
@@ -112,6 +113,14 @@ def memset_shape(old: Memset, new: Memset) -> list[Change]:
 def memset_device(old: Memset, new: Memset) -> list[Change]:
     """A memset's memory cannot move to another device."""
     return changed("dst device", old.dst.allocation.device, new.dst.allocation.device)
+
+
+# Released versions hold only their setter to those two rules.
+for _rule in (memset_shape, memset_device):
+    BOOK.add(
+        _rule.id.replace("hip.", "setter-"), _rule.code, _rule.summary, _rule.remedy, kind="memset", test=_rule.test,
+        drivers=RELEASED, calls=("setter",),
+    )  # fmt: skip
 
 
 @BOOK.on("conditional", Result.NOT_SUPPORTED, ANEW, evidence="hipgraphs' own: HIP has no conditional nodes")
@@ -146,9 +155,17 @@ def copy_form_mixed(old: Memcpy, new: Memcpy) -> list[Change]:
 
 @BOOK.on("memcpy", None, "Use pinned memory in both graphs.", drivers=("hip-7.2",), calls=BOTH_CALLS)
 def copy_skipped(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A 1D copy that used pageable memory, or two devices, and no longer does is accepted, and never runs."""
-    if old.flat and new.flat and _is_staged(old) and not _is_staged(new):
+    """A 1D copy that starts or stops using pageable memory, or two devices, is accepted, and may never run."""
+    if old.flat and new.flat and _is_staged(old) != _is_staged(new):
         return [Change("memory", _route(old), _route(new))]
+    return []
+
+
+@BOOK.on("memcpy", None, ANEW, drivers=("hip-7.2",), calls=BOTH_CALLS, even_if_refused=True)
+def copy_moved(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A 1D copy that moves to another device's memory crashes the runtime."""
+    if old.flat and new.flat and not _is_staged(old) and not _is_staged(new):
+        return changed("device of its memory", _copying_device(old), _copying_device(new))
     return []
 
 
@@ -160,13 +177,15 @@ def memset_overrun(old: Memset, new: Memset) -> list[Change]:
     return []
 
 
-@BOOK.on("kernel", None, ANEW, drivers=RELEASED, calls=BOTH_CALLS)
+@BOOK.on("kernel", None, ANEW, drivers=RELEASED, calls=BOTH_CALLS, evidence=ONLY_ACCEPTANCE)
 def cooperative_ignored(old: Any, new: Any) -> list[Change]:
     """A change of the cooperative flag is accepted, and not applied."""
     return changed_fields(old.config, new.config, "cooperative") if type(new) is KernelLaunch else []
 
 
-@BOOK.on("alloc", None, "Use buffers that live outside the graph, or instantiate the new graph.", evidence=SOURCE)
+@BOOK.on(
+    "alloc", None, "Use buffers that live outside the graph, or instantiate the new graph.", evidence=ONLY_ACCEPTANCE
+)
 def alloc_ignored(old: Alloc, new: Alloc) -> list[Change]:
     """Allocation nodes are not updated, so the new graph's nodes would use memory that was never allocated."""
     return field_changes(old, new)
@@ -181,8 +200,17 @@ def _shape(memset: Memset) -> str:
 
 
 def _is_staged(copy: Memcpy) -> bool:
-    dst, src = copy.dst.allocation, copy.src.allocation
-    return "pageable" in (dst.space, src.space) or (dst.space == src.space == "device" and dst.device != src.device)
+    return "pageable" in (copy.dst.space, copy.src.space) or len(_devices(copy)) > 1
+
+
+def _copying_device(copy: Memcpy) -> int:
+    return min(_devices(copy), default=copy.dst.allocation.device)
+
+
+def _devices(copy: Memcpy) -> set[int]:
+    """Scratch memory is on no device until it is launched."""
+    sides = copy.dst.allocation, copy.src.allocation
+    return {side.device for side in sides if side.space == "device" and side.origin != "scratch"}
 
 
 def _route(copy: Memcpy) -> str:

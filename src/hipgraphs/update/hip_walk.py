@@ -37,7 +37,8 @@ def walk(pair: Comparison) -> Iterator[Finding]:
         for finding in found.get(index, ()):
             if finding.rule.code and not refused:
                 refused = True
-                yield from _partial_write(pair, position)
+                inside_child = finding.path != finding.at and any(finding.at[len(pair.new_prefix) + 1 :])
+                yield from _partial_write(pair, position + inside_child)
             yield finding
 
 

@@ -1,0 +1,168 @@
+"""Hypothesis strategies. They draw the same graphs as `hipgraphs fuzz`, and shrink them to a few nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.model.allocation import SPACES, Space, check_request
+from hipgraphs.model.buffer import Buffer, as_dtype, placeholder
+from hipgraphs.model.graph import Graph
+from hipgraphs.model.params import as_int
+from hipgraphs.model.snapshot import Node, snapshot_of
+from hipgraphs.runtime.device import Device
+from hipgraphs.testing.arena import arena_on
+from hipgraphs.testing.building import build, build_pair, node_name
+from hipgraphs.testing.generation import MAX_NODES, Dialect, Draw, Generator
+from hipgraphs.testing.mutation import random_change, random_update
+from hipgraphs.testing.plans import FIELDS, Plan
+from hipgraphs.testing.trial import runnable_dialect
+from hipgraphs.testing.variants import CHANGES, varied
+from hipgraphs.update.check import check_update
+from hipgraphs.update.profiles import find_profile
+from hipgraphs.update.result import UpdateResult
+
+try:
+    from hypothesis import strategies as st
+except ImportError as error:
+    raise ImportError("the strategies need Hypothesis; install hipgraphs with its `testing` extra") from error
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+KINDS = (*FIELDS, "alloc", "free")
+_TRIES = 20
+
+
+def choices(draw: st.DrawFn) -> Draw:
+    return lambda count: draw(st.integers(0, count - 1))
+
+
+def buffers(
+    *,
+    spaces: Iterable[Space] = SPACES,
+    dtypes: Iterable[DTypeLike] = ("u1", "i2", "i4", "f4", "f8"),
+    device: Device | None = None,
+) -> st.SearchStrategy[Buffer]:
+    """Buffers of up to three axes: whole, pitched or sliced. They are placeholders, or zeros on `device`."""
+    spaces, types = _listed("spaces", spaces), [as_dtype(dtype) for dtype in _listed("dtypes", dtypes)]
+    for space in spaces:
+        check_request(0, space)
+    make = placeholder if device is None else _checked(device).zeros
+
+    @st.composite
+    def buffers(draw: st.DrawFn) -> Buffer:
+        shape, space = tuple(draw(st.lists(st.integers(1, 40), min_size=1, max_size=3))), draw(st.sampled_from(spaces))
+        pitched = space == "device" and len(shape) > 1 and draw(st.booleans())
+        whole = make(shape, draw(st.sampled_from(types)), space=space, pitched=pitched)
+        if not draw(st.booleans()):
+            return whole
+        return whole[tuple(slice(draw(st.integers(0, n - 1)), None, draw(st.integers(1, 2))) for n in shape)]
+
+    return buffers()
+
+
+def nodes(*kinds: str) -> st.SearchStrategy[Node]:
+    """Nodes of these kinds, or of any, over placeholders. `graph.add(node.op)` puts one in a graph."""
+    for kind in kinds:
+        if kind not in KINDS:
+            raise GraphError(f"unknown kind of node {kind!r}; the kinds are {', '.join(KINDS)}")
+
+    @st.composite
+    def nodes(draw: st.DrawFn) -> Node:
+        kind = draw(st.sampled_from(kinds or KINDS))
+        if kind not in FIELDS:
+            return Graph.from_snapshot(build(Plan(scratch=draw(st.integers(1, 4))), arena_on(None)))[kind]
+        source = Generator(choices(draw), Dialect())
+        step = source.step(source.new_slot(), kind)
+        return Graph.from_snapshot(build(Plan((step,)), arena_on(None)))[node_name(step.slot)]
+
+    return nodes()
+
+
+def graphs(*, max_nodes: int = 12, device: Device | None = None) -> st.SearchStrategy[Graph]:
+    """Graphs with no races, of about `max_nodes` at most. They use placeholders, or can be launched on `device`."""
+    dialect, max_nodes = _dialect(device), as_int("max_nodes", max_nodes, 1, MAX_NODES)
+
+    @st.composite
+    def graphs(draw: st.DrawFn) -> Graph:
+        return Graph.from_snapshot(build(Generator(choices(draw), dialect, max_nodes).plan(), arena_on(device)))
+
+    return graphs()
+
+
+def graph_pairs(
+    *, code: UpdateResult | None = None, driver: str | None = None, max_nodes: int = 12, device: Device | None = None
+) -> st.SearchStrategy[tuple[Graph, Graph]]:
+    """(old, new), aimed at the edges of the rules. With `code`, only those to which `driver` answers that.
+
+    `driver` is by default the device's, or else "hip".
+    """
+    dialect, max_nodes = _dialect(device), as_int("max_nodes", max_nodes, 1, MAX_NODES)
+    profile = find_profile(driver or (device.drivers[0] if device else "hip"))
+    codes = sorted({UpdateResult.SUCCESS, *(rule.code for rule in profile.rules if rule.code)})
+    if code is not None and code not in codes:
+        raise GraphError(f"{profile.name} never answers {code!r}; its codes are {', '.join(c.name for c in codes)}")
+
+    @st.composite
+    def graph_pairs(draw: st.DrawFn) -> tuple[Graph, Graph] | None:
+        for _ in range(_TRIES):
+            case = random_update(choices(draw), dialect, max_nodes, code)
+            old, new, _ = build_pair(case, arena_on(device))
+            if code is None or check_update(old, new, profile).code == code:
+                return Graph.from_snapshot(old), Graph.from_snapshot(new)
+        return None
+
+    return graph_pairs().filter(bool)  # type: ignore[return-value]
+
+
+def node_changes(*, device: Device | None = None) -> st.SearchStrategy[tuple[Graph, str, dict[str, Any]]]:
+    """(graph, a node's name, changes), for `check_change` and `Executable.change`."""
+    dialect = _dialect(device)
+
+    @st.composite
+    def node_changes(draw: st.DrawFn) -> tuple[Graph, str, dict[str, Any]]:
+        case = random_change(choices(draw), dialect)
+        old, new, path = build_pair(case, arena_on(device))
+        assert path is not None
+        return Graph.from_snapshot(old), node_name(case.setter), new.op_at(path).arguments()
+
+    return node_changes()
+
+
+def mutations(
+    graph: Graph | Any, *, changes: Iterable[str] = CHANGES, max_changes: int = 3
+) -> st.SearchStrategy[Graph]:
+    """Copies of `graph` with changes of these kinds. They are for checking: one with other edges may have races."""
+    original, changes = snapshot_of(graph), _listed("changes", changes)
+    for change in changes:
+        if change not in CHANGES:
+            raise GraphError(f"unknown change {change!r}; the changes are {', '.join(CHANGES)}")
+    chosen = st.lists(st.sampled_from(changes), min_size=1, max_size=as_int("max_changes", max_changes, 1, 1000))
+
+    @st.composite
+    def mutations(draw: st.DrawFn) -> Graph:
+        source, result = Generator(choices(draw), Dialect()), original
+        for change in draw(chosen):
+            result = varied(source, result, change)
+        return Graph.from_snapshot(result)
+
+    return mutations()
+
+
+def _listed(what: str, given: Any) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not items:
+        raise ArgumentError(f"{what} is empty")
+    return items
+
+
+def _checked(device: object) -> Device:
+    if not isinstance(device, Device):
+        raise ArgumentError(f"expected a device from hipgraphs.device(), not {device!r}")
+    return device
+
+
+def _dialect(device: Device | None) -> Dialect:
+    return Dialect() if device is None else runnable_dialect(_checked(device))

@@ -1,0 +1,58 @@
+"""The checker against each real driver, on seeded random cases, and against NVIDIA's recorded answers."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+from hipgraphs.testing import trial
+from hipgraphs.testing.arena import arena_on
+from hipgraphs.testing.building import build_pair
+from hipgraphs.testing.campaign import Tally, outcomes
+from hipgraphs.testing.corpus import read_corpus
+from hipgraphs.testing.reproducer import script, shrunk
+from hipgraphs.update.profiles import RULES
+from tests.differential.witnesses import WITNESSES
+
+CORPUS = Path(__file__).parent / "data" / "cuda.jsonl.xz"
+RECORDED_REFUSALS = [
+    rule.id for rule in RULES if rule.drivers == ("cuda",) and rule.code and WITNESSES[rule.id].without
+]
+
+
+def test_the_driver_agrees_with_the_checker(worker, effort):
+    tally, examples = Tally(), 2500 * effort
+    for job, outcome in outcomes([worker], int(os.environ.get("HIPGRAPHS_TEST_SEED", 0)), examples):
+        tally.add(job, outcome)
+    for job, outcome in tally.disagreements[:1]:
+        case, outcome = shrunk(worker, job.case(worker.dialect), outcome, 20)
+        shown = script(case, outcome.problem, worker.driver.partition("-")[0])
+        pytest.fail(f"{len(tally.disagreements)} cases disagree. The first:\n{shown}")
+    assert tally.codes.total() > 0.9 * examples
+    assert tally.extents[trial.LAUNCHED] > 0.4 * examples
+    assert len({code for _, code in tally.codes}) >= 5
+
+
+@functools.cache
+def replayed():
+    """Each recorded case, with the checker's verdict."""
+    cases = ((case, build_pair(case, arena_on(None)), answer) for case, answer in read_corpus(CORPUS))
+    return [(case, pair, answer, trial.predict(case, pair, "cuda")) for case, pair, answer in cases]
+
+
+def test_the_checker_gives_every_answer_recorded_on_nvidia():
+    wrong = [
+        (case, answer) for case, _, answer, verdict in replayed() if trial.expected_answer(case, verdict) != answer
+    ]
+    assert (len(replayed()), wrong[:3]) == (5000, [])
+    assert CORPUS.stat().st_size < 500_000
+
+
+@pytest.mark.parametrize("id", RECORDED_REFUSALS)
+def test_the_recorded_answers_need_each_measured_refusal(id):
+    decided = (entry for entry in replayed() if id in trial.rule_ids(entry[3]))
+    assert any(
+        trial.expected_answer(case, trial.predict(case, pair, "cuda", (id,))) != answer
+        for case, pair, answer, _ in decided
+    )
