@@ -170,6 +170,10 @@ PyObject* teach(PyObject* object, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
+PyObject* offer(PyObject* object, PyObject* bindings) {
+  return as_launcher(object)->slots->offer(bindings) ? Py_NewRef(Py_None) : nullptr;
+}
+
 PyObject* knows(PyObject* object, PyObject* name) { return PyBool_FromLong(as_launcher(object)->slots->knows(name)); }
 
 PyObject* forget(PyObject* object, PyObject* name) {
@@ -222,6 +226,7 @@ PyMethodDef methods[] = {
     {"_arm", arm, METH_VARARGS},
     {"_disarm", disarm, METH_NOARGS},
     {"_teach", teach, METH_VARARGS},
+    {"_offer", offer, METH_O},
     {"_knows", knows, METH_O},
     {"_forget", forget, METH_O},
     {"_take_values", take_values, METH_NOARGS},

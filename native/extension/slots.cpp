@@ -16,7 +16,7 @@ constexpr Code kCodes[] = {
     {'f', 4, INT64_MIN, INT64_MAX}, {'d', 8, INT64_MIN, INT64_MAX}, {'i', 4, INT32_MIN, INT32_MAX},
     {'I', 4, 0, UINT32_MAX},        {'q', 8, INT64_MIN, INT64_MAX}, {'Q', 8, 0, INT64_MAX},
     {'h', 2, INT16_MIN, INT16_MAX}, {'H', 2, 0, UINT16_MAX},        {'b', 1, INT8_MIN, INT8_MAX},
-    {'B', 1, 0, UINT8_MAX},         {'?', 1, 0, 1},
+    {'B', 1, 0, UINT8_MAX},         {'?', 1, 0, 1},                 {'P', 8, 0, INT64_MAX},
 };
 
 struct Number {
@@ -46,7 +46,7 @@ void store_number(char* place, char code, Number number) {
     case 'f': return store(place, float(number.real));
     case 'd': return store(place, number.real);
     case 'i': case 'I': return store(place, uint32_t(number.integer));
-    case 'q': case 'Q': return store(place, uint64_t(number.integer));
+    case 'q': case 'Q': case 'P': return store(place, uint64_t(number.integer));
     case 'h': case 'H': return store(place, uint16_t(number.integer));
     default: return store(place, uint8_t(number.integer));
   }
@@ -88,6 +88,19 @@ Number evaluate(const std::vector<Term>& formula, long long parameter) {
     }
   }
   return {stack[0], double(stack[0])};
+}
+
+const Offer* offer_for(const Binding& binding, const Slot& slot) {
+  for (const Offer& offer : binding)
+    if (offer.name == slot.name) return &offer;
+  return nullptr;
+}
+
+bool is_open(const Offer& offer) {
+  static PyObject* const closed = PyUnicode_InternFromString("closed");
+  Reference flag(PyObject_GetAttr(offer.allocation.get(), closed));
+  if (!flag) PyErr_Clear();
+  return flag.get() == Py_False;
 }
 
 }  // namespace
@@ -133,6 +146,7 @@ bool Slots::teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_
     slot->uses.push_back({&site, offset, code->letter, bool(in_arguments), formula});
     if (!formula.empty()) continue;
     slot->integers_only |= letter != 'f' && letter != 'd';
+    slot->takes_buffer |= letter == 'P';
     slot->has_float32 |= letter == 'f';
     slot->lowest = std::max(slot->lowest, code->lowest);
     slot->highest = std::min(slot->highest, code->highest);
@@ -140,6 +154,37 @@ bool Slots::teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_
   forget(name);
   slots_[name] = std::move(slot);
   return true;
+}
+
+bool Slots::offer(PyObject* bindings) {
+  std::vector<Binding> offered;
+  for (Py_ssize_t number = 0; number < PyList_Size(bindings); ++number) {
+    PyObject* offers = PyList_GET_ITEM(bindings, number);
+    Binding& binding = offered.emplace_back();
+    for (Py_ssize_t index = 0; index < PyList_Size(offers); ++index) {
+      PyObject *name, *buffer, *allocation;
+      unsigned long long address;
+      if (!PyArg_ParseTuple(PyList_GET_ITEM(offers, index), "UOOK", &name, &buffer, &allocation, &address)) return false;
+      Py_INCREF(name);
+      PyUnicode_InternInPlace(&name);
+      binding.push_back({Reference(name), Reference(Py_NewRef(buffer)), Reference(Py_NewRef(allocation)), address});
+    }
+  }
+  bindings_.swap(offered);
+  return !PyErr_Occurred();
+}
+
+const Binding* Slots::binding_of(PyObject* const* values, size_t buffers) const {
+  for (const Binding& binding : bindings_) {
+    bool matches = binding.size() == buffers;
+    for (size_t index = 0; matches && index < written_.size(); ++index) {
+      if (!written_[index]->takes_buffer) continue;
+      const Offer* offer = offer_for(binding, *written_[index]);
+      matches = offer && offer->buffer.get() == values[index] && is_open(*offer);
+    }
+    if (matches) return &binding;
+  }
+  return nullptr;
 }
 
 void Slots::forget(PyObject* name) {
@@ -161,13 +206,21 @@ bool Slots::write(PyObject* const* names, PyObject* const* values, Py_ssize_t co
   written_.clear();
   queue.clear();
   Number number;
+  size_t buffers = 0;
   for (Py_ssize_t index = 0; index < count; ++index) {
     Slot* slot = find(names[index]);
-    if (!slot || !read_number(*slot, values[index], number) || (budget -= slot->uses.size()) < 0) return false;
+    if (!slot || (budget -= slot->uses.size()) < 0) return false;
+    if (!slot->takes_buffer && !read_number(*slot, values[index], number)) return false;
+    buffers += slot->takes_buffer;
     written_.push_back(slot);
   }
+  const Binding* binding = buffers ? binding_of(values, buffers) : nullptr;
+  if (buffers && !binding) return false;
   for (Py_ssize_t index = 0; index < count; ++index) {
-    if (count > 1) read_number(*written_[index], values[index], number);
+    if (written_[index]->takes_buffer)
+      number.integer = offer_for(*binding, *written_[index])->address;
+    else if (count > 1)
+      read_number(*written_[index], values[index], number);
     for (const Use& use : written_[index]->uses) {
       char* block = use.in_arguments ? use.site->arguments.data() : use.site->params.fields();
       store_number(block + use.offset, use.code, use.formula.empty() ? number : evaluate(use.formula, number.integer));

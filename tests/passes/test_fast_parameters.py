@@ -1,10 +1,13 @@
 """The quick ways to set a parameter give what the careful one gives."""
 
+import random
+import weakref
+
 import pytest
 
 import hipgraphs as hg
 from hipgraphs.backends.extension import native
-from tests.runtime.kernels import ONE, add, count, put, scalars
+from tests.runtime.kernels import ONE, add, count, mix, put, scalars
 
 
 def test_grids_and_derived_numbers(dev):
@@ -60,3 +63,57 @@ def test_a_parameter_may_share_what_others_only_read(dev):
             for racing in ({"a": y}, {"out": x}):
                 with pytest.raises(hg.GraphError, match="overlaps other memory"):
                     exe.set(**racing)
+
+
+def summing(out, x):
+    graph = hg.Graph()
+    graph.kernel(mix, hg.Param("out", out), hg.Param("x", x), hg.Param("salt", 0), **ONE, name="mix")
+    return graph
+
+
+def test_buffers_in_rotation_among_other_changes(dev):
+    rng, expected = random.Random(0), [1, 2, 3]
+    buffers = [dev.array([value], "u4") for value in expected]
+    with summing(*buffers[:2]).instantiate(dev) as exe:
+        out, x, salt = 0, 1, 0
+        for _ in range(400):
+            choice = rng.random()
+            if choice < 0.02:
+                exe.update(summing(*buffers[:2]))
+                out, x, salt = 0, 1, 0
+            elif choice < 0.04:
+                exe.change("mix", block=1)
+            elif choice < 0.1:
+                assert exe.params == {"out": buffers[out], "x": buffers[x], "salt": salt}
+            elif choice < 0.13:
+                exe.set(x=buffers[x := rng.randrange(3)])
+            elif choice < 0.2:
+                exe.set(salt=(salt := rng.randrange(99)))
+            else:
+                (out, x), salt = rng.sample(range(3), 2), rng.randrange(99)
+                exe.set(x=buffers[x], salt=salt, out=buffers[out])
+            exe.launch()
+            expected[out] = (expected[out] * 31 + expected[x] * 7 + salt) % 2**32
+    assert [buffer.numpy()[0] for buffer in buffers] == expected
+
+
+def test_buffers_in_rotation_can_be_closed_and_are_let_go(gpu):
+    out, a, b, c = (gpu.array([value], "u4") for value in (0, 1, 2, 3))
+    memory = [weakref.ref(buffer.allocation.owner) for buffer in (a, b)]
+    with summing(out, c).instantiate(gpu) as exe:
+        exe.launch()
+        for x in (a, b) * 3 + (a,):
+            exe.set(x=x)
+        assert native is None or exe._knows("x")
+        a.close()
+        b.close()
+        with pytest.raises(hg.GraphError, match="closed"):
+            exe.set(x=b)
+        with pytest.raises(hg.ArgumentError, match="takes a buffer"):
+            exe.set(x=5)
+        out.write(0)
+        exe.launch()
+        assert out.numpy() == 7 and exe.params["x"] is a and memory[0]() is not None
+        exe.launch(x=c)
+        gpu.synchronize()
+        assert [ref() for ref in memory] == [None, None]

@@ -1,4 +1,4 @@
-"""Python's side of the extension's launcher, which launches and sets scalars with no Python code at all."""
+"""Python's side of the extension's launcher, which launches and sets parameters with no Python code at all."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from hipgraphs.errors import GraphError
 from hipgraphs.model.launch import KernelLaunch
 from hipgraphs.runtime.instance import Instance
 from hipgraphs.runtime.rebinding import refuse_new_races
+from hipgraphs.runtime.rotation import Rotation
 from hipgraphs.runtime.slots import uses_of
 from hipgraphs.runtime.stream import Stream, stream_handle
 
@@ -44,7 +45,7 @@ else:
 
 
 class FastPath(Launcher):
-    """While armed, the extension owns the program and the newest scalar values. `_exclusive` takes both back."""
+    """While armed, the extension owns the program and the newest values. `_exclusive` takes both back."""
 
     _instance: Instance | None = None
 
@@ -53,6 +54,7 @@ class FastPath(Launcher):
         self._lock = threading.RLock()
         self._connected: Program | None = None
         self._stream: object = _NO_STREAM
+        self._rotation = Rotation()
         self._instance = instance
 
     @contextlib.contextmanager
@@ -87,14 +89,28 @@ class FastPath(Launcher):
 
     def _catch_up(self, instance: Instance) -> None:
         """Tell the graph the values that the extension has set. This comes before all that reads or changes it."""
-        if self._connected is not None and (values := self._take_values()):
-            instance.live.apply(instance.live.given(values), {})
+        if self._connected is None or not (values := self._take_values()):
+            return
+        live, buffers = instance.live, _buffers_among(values)
+        if binding := self._rotation.find(buffers):
+            instance.retire(live.apply(binding.changes(live), binding.owners))
+        live.apply(live.given({name: values[name] for name in values.keys() - buffers.keys()}), {})
 
     def _forget_params(self, params: Any = None) -> None:
-        """The extension's copies of argument blocks are stale: those with these parameters, or all."""
+        """The graph is about to change: in the nodes with these parameters, or anywhere."""
+        self._end_rotation()
+        self._forget_blocks(params)
+
+    def _forget_blocks(self, params: Any) -> None:
         if self._connected is not None:
             for name in [None] if params is None else {param.name for param in params}:
                 self._forget(name)
+
+    def _end_rotation(self) -> None:
+        if self._rotation.bindings and self._instance is not None:
+            self._offer([])
+            bindings, self._rotation.bindings = self._rotation.bindings, []
+            self._instance.retire(bindings)
 
     def stand_down(self) -> None:
         """Stop launching on the last stream without looking at it."""
@@ -120,17 +136,21 @@ class FastPath(Launcher):
 
     def _assign(self, instance: Instance, values: Mapping[str, Any]) -> None:
         plain = {name: v.item() if isinstance(v, np.integer | np.floating) else v for name, v in values.items()}
-        if self._set_natively(instance, plain):
+        buffers = _buffers_among(plain)
+        if (not buffers or self._rotation.find(buffers)) and self._set_natively(instance, plain):
             return
         self._catch_up(instance)
         changes = instance.live.given(plain)
         refuse_new_races(instance.live, plain, changes)
-        self._forget_params(param for op in changes.values() for param in op.params)
+        self._forget_blocks(param for op in changes.values() for param in op.params)
+        if buffers and not self._rotation.continues_with(buffers):
+            self._end_rotation()
         instance.patch(changes)
+        if buffers and self._connected is not None:
+            self._rotation.note(instance.live, buffers)
+            self._offer(self._rotation.offers())
 
     def _set_natively(self, instance: Instance, values: dict[str, Any]) -> bool:
-        if not all(isinstance(value, int | float) for value in values.values()):
-            return False
         if instance.present is None or not self._connect_to(instance.present):
             return False
         if not all(self._knows(name) or self._teach_param(instance, name) for name in values):
@@ -141,7 +161,7 @@ class FastPath(Launcher):
             self._take_back()
 
     def _teach_param(self, instance: Instance, name: str) -> bool:
-        """Only a parameter that gives nothing but kernels' numbers and grids can be left to the extension."""
+        """Only a parameter that gives nothing but kernels' arguments and grids can be left to the extension."""
         self._catch_up(instance)
         live, uses = instance.live, []
         param = live.param(name)
@@ -163,3 +183,7 @@ class FastPath(Launcher):
                 instance.device.backend.check(status, function)  # type: ignore[attr-defined]
             finally:
                 instance.drop_program()
+
+
+def _buffers_among(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if not isinstance(value, int | float)}

@@ -1,4 +1,4 @@
-"""The places in a kernel node that the extension can write when one parameter gets a new number."""
+"""The places in a kernel node that the extension can write when one parameter gets a new value."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from hipgraphs.backends.protocol import KernelSite
 from hipgraphs.model.launch import KernelLaunch
 from hipgraphs.model.params import Derived, Expression, Param, bounds_of
 
-_NUMBER_CODES = frozenset("fdiIqQhHbB?")
+_CODES = frozenset("fdiIqQhHbB?P")
 _INT64 = range(-(2**63), 2**63)
 _GRID_SIZE_BYTES = 4
 Formula = list[tuple[str, int]]
@@ -33,9 +33,9 @@ def uses_of(name: str, op: KernelLaunch, site: KernelSite) -> list[Use] | None:
     uses, signature, config = [], op.kernel.signature, op.config
     for arg, parameter, offset in zip(op.operands, signature.parameters, signature.offsets, strict=True):
         if _depends_on(arg, name):
-            code = parameter.struct_code
+            code = "P" if parameter.pointer else parameter.struct_code
             formula = [] if type(arg) is Param else _formula(arg, name)
-            if parameter.pointer or code not in _NUMBER_CODES or formula is None or (formula and not _fits(arg, code)):
+            if code not in _CODES or formula is None or (formula and not _fits(arg, code)):
                 return None
             uses.append(Use(site.node, site.prototype, op.packed, offset, code, True, formula))
     for axis, size in enumerate(config.stated_grid):
