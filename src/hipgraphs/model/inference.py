@@ -71,21 +71,32 @@ class Inference:
             self._forget_all((ancestry.append(tuple(dependencies)),))
             return dependencies
         conflicts, by_start = {*self._barriers}, self._footprints.by_start
-        wide_reads = []
+        wide_reads, only_node = [], (node,)
         for start, end, writes in accesses:
             segment = by_start.get(start)
             if segment is None or segment.end != end:
                 if not self._touch_segments(start, end, writes, node, conflicts):
                     wide_reads.append((start, end))
-            elif writes:
-                conflicts.update(segment.readers, segment.writers)
-                segment.writers, segment.readers = (node,), ()
-            else:
+                continue
+            readers = segment.readers
+            if segment.writers:
                 conflicts.update(segment.writers)
-                segment.readers = self._bundles.joined(segment.readers, node)
+            if writes:
+                if readers:
+                    conflicts.update(readers)
+                segment.writers, segment.readers = only_node, ()
+            elif not readers or (len(readers) == 1 and readers[0] in conflicts):  # this node stands for it from now on
+                segment.readers = only_node
+            else:
+                segment.readers = self._bundles.joined(readers, node)
         if wide_reads or self._wide:
             self._meet_wide_ranges(accesses, wide_reads, node, conflicts)
         conflicts.discard(node)
+        if len(conflicts) == 1 and not wide_reads:  # most nodes: there is nothing to sort or to leave out
+            (only,) = conflicts
+            if only >= 0:
+                ancestry.append((only,))
+                return [only]
         dependencies = sorted(conflicts)
         if dependencies and dependencies[0] < 0:
             self._bundles.unpack(conflicts, node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -18,6 +19,7 @@ from hipgraphs.model.op import Access, Op, all_accesses
 from hipgraphs.model.params import Param, value_of
 
 _GRAPH_LIBRARIES = ("torch", "cupy", "cuda", "hip", "rocm")
+_MANY_LISTS = 2000
 _Match = TypeVar("_Match")
 Path = tuple[int, ...]
 """Creation indices through child graphs. Below a conditional node comes the body's number, then the node's."""
@@ -238,7 +240,15 @@ class Snapshot:
 
 
 def grouped(count: int, keys: Any, values: Any) -> list[list[int]]:
-    groups: list[list[int]] = [[] for _ in range(count)]
+    # While this many lists are made, the collector would go through the whole heap again and again.
+    pause = count > _MANY_LISTS and gc.isenabled()
+    try:
+        if pause:
+            gc.disable()
+        groups: list[list[int]] = [[] for _ in range(count)]
+    finally:
+        if pause:
+            gc.enable()
     for key, value in zip(keys, values, strict=True):
         groups[key].append(value)
     return groups

@@ -179,12 +179,13 @@ class Structure:
     def _inferred_dependencies(self, op: Op) -> list[int]:
         inference = self._inference = self._inference or Inference()
         known = self._inferred_edges
-        if len(inference.ancestry.parents) < len(self._nodes) or known < len(self._sources):
+        if known != len(self._sources) or len(inference.ancestry.parents) < len(self._nodes):
             for node in self._nodes[len(inference.ancestry.parents) :]:
                 inference.note(node.op.accesses())
             inference.ancestry.link(self._sources[known:], self._targets[known:])
+            known = len(self._sources)
         dependencies = inference.infer(op.accesses())
-        self._inferred_edges = len(self._sources) + len(dependencies)
+        self._inferred_edges = known + len(dependencies)
         if self._inferred_edges > MAX_EDGES:
             self._forget_derived()
             self._check_edge_room(len(dependencies))
