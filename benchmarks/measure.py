@@ -31,7 +31,7 @@ class Timing:
         return (high - low) / 2 / self.median
 
     def __str__(self) -> str:
-        return f"{duration(self.median)} ±{self.spread:.0%}"
+        return duration(self.median) + (f" ±{self.spread:.0%}" if len(self.samples) > 1 else "")
 
 
 def timed(work: Callable[[], object], *, repeats: int = 1, settle: Callable[[], object] | None = None) -> Sampler:

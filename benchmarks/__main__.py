@@ -1,0 +1,44 @@
+"""Measure hipgraphs against C++ and the other Python libraries, and print the table."""
+
+import argparse
+import json
+import warnings
+from pathlib import Path
+
+import hipgraphs as hg
+from benchmarks.calls import RIVALS, call_rows
+from benchmarks.measure import hardware
+from benchmarks.pure import pure_rows
+from benchmarks.report import as_table
+from benchmarks.shapes import shape_rows
+
+PARTS = ("shapes", "calls", "pure")
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--device", help='such as "cuda" or "hip"; by default the best one')
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
+    parser.add_argument("--smoke", action="store_true", help="tiny sizes, which only show that the code works")
+    parser.add_argument("--json", type=Path, help="write every sample here, for `python -m benchmarks.plot`")
+    options = parser.parse_args(arguments)
+    device, smoke = hg.device(options.device), options.smoke
+    effort, rows, by_lanes = 0.01 if smoke else 1, [], {}
+    with warnings.catch_warnings(action="ignore", category=hg.PerformanceWarning):
+        if "shapes" in options.only:
+            rows, by_lanes = shape_rows(device, *((10, 8) if smoke else (1024, 256)), effort)
+    if "calls" in options.only and device.kind in RIVALS:
+        rows[:0] = call_rows(device, (10,) if smoke else (10, 1000, 10_000), effort)
+    if "pure" in options.only:
+        rows += pure_rows((100, 200) if smoke else (10_000, 100_000, 1_000_000), effort)
+    print(f"{hardware(device)}. Medians, ± half the range between the quartiles.")
+    if device.kind == "hip" and not Path("/dev/kfd").exists():
+        print("Host cost only: this is AMD's runtime over the HSA stand-in, with no GPU.")
+    print(f"\n{as_table(rows)}")
+    if options.json:
+        figures = {"hardware": hardware(device), "rows": rows, "lanes": by_lanes}
+        options.json.write_text(json.dumps(figures, default=vars))
+
+
+if __name__ == "__main__":
+    main()

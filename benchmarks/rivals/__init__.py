@@ -1,0 +1,1 @@
+"""Each library, used in the fastest way that its documentation offers."""
