@@ -28,6 +28,10 @@ class UpdateError(Error, RuntimeError):
         super().__init__(verdict)
         self.verdict = verdict
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A verdict holds buffers, which cannot leave their process, so a worker's error arrives with its text."""
+        return type(self), (str(self.verdict),)
+
 
 class CompileError(Error, RuntimeError):
     """A kernel did not compile, or its signature is not the one that the compiler sees."""

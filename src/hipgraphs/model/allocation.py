@@ -92,14 +92,16 @@ class Allocation:
     ) -> Allocation:
         """A block with an address of its own and no memory."""
         global _next_modelled_address
-        check_request(nbytes, space)
+        check_request(nbytes, space, name)
         with _address_lock:
             address = _next_modelled_address
             _next_modelled_address += (nbytes // _MODELLED_ALIGNMENT + 1) * _MODELLED_ALIGNMENT
         return cls(address, nbytes, space, check_ordinal(device), origin=origin, pitched=pitched, name=name)
 
 
-def check_request(nbytes: int, space: object) -> None:
+def check_request(nbytes: int, space: object, name: object) -> None:
+    if name is not None and not isinstance(name, str):
+        raise ArgumentError(f"a name is a string, not {type(name).__name__}")
     if space not in SPACES:
         raise GraphError(f"unknown memory space {space!r}; the spaces are {', '.join(SPACES)}")
     if nbytes > MAX_BUFFER_BYTES:

@@ -10,10 +10,11 @@ import numpy as np
 from hipgraphs.backends.callbacks import raise_failure, this_thread
 from hipgraphs.backends.protocol import Backend
 from hipgraphs.model.allocation import Allocation, Space, check_request
-from hipgraphs.model.buffer import Buffer, as_dtype, pitched_rows, whole
+from hipgraphs.model.buffer import Buffer, as_dtype, host_values, pitched_rows, whole
 from hipgraphs.model.strides import Shape, as_shape
 from hipgraphs.runtime.retirement import Retirement
 from hipgraphs.runtime.stream import Stream
+from hipgraphs.runtime.unique import Unique
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from hipgraphs.runtime.importing import Signatures
 
 
-class Device:
+class Device(Unique):
     """Made by `hipgraphs.device`."""
 
     def __init__(self, backend: Backend) -> None:
@@ -62,7 +63,7 @@ class Device:
         """New memory. With `pitched`, rows are padded as the driver's 2D allocator likes."""
         shape, dtype = as_shape(shape), as_dtype(dtype)
         nbytes = math.prod(shape) * dtype.itemsize
-        check_request(nbytes, space)
+        check_request(nbytes, space, name)
         rows = pitched_rows(shape, dtype, space) if pitched else None
         self.retirement.release_finished()
         memory = self.backend.allocate(nbytes, space, rows)
@@ -98,7 +99,7 @@ class Device:
         name: str | None = None,
     ) -> Buffer:
         """New memory that holds a copy of host values."""
-        source = np.asarray(values, dtype, order="C")
+        source = host_values(values, dtype)
         buffer = self.empty(source.shape, source.dtype, space=space, pitched=pitched, name=name)
         if space == "device" and buffer.contiguous:
             self.upload(buffer.address, source)

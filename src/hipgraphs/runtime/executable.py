@@ -15,11 +15,12 @@ from hipgraphs.runtime.directory import Directory, can_disable
 from hipgraphs.runtime.fast_path import FastPath
 from hipgraphs.runtime.instance import Instance
 from hipgraphs.runtime.transition import Transition, become, checked_update
+from hipgraphs.runtime.unique import Unique
 from hipgraphs.update.check import check_setter, setter_is_sound
 from hipgraphs.update.verdict import Verdict
 
 
-class Executable(FastPath):
+class Executable(FastPath, Unique):
     """Made by `Graph.instantiate`. It keeps alive all that it uses, and no failure leaves it half changed.
 
     A node is given by its name, or as a node of the present graph or of the first.
@@ -42,7 +43,10 @@ class Executable(FastPath):
     @property
     def graph(self) -> Graph:
         """A copy of the graph that the next launch would run."""
-        return Graph.from_snapshot(self.snapshot())
+        with self._exclusive() as instance:
+            copy = Graph.from_snapshot(self.snapshot())
+            instance.live.places.update((node, [(node.index,)]) for node in copy.nodes)
+            return copy
 
     @property
     def params(self) -> dict[str, Any]:

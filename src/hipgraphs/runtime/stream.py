@@ -10,6 +10,7 @@ from hipgraphs.backends.events import event_handle
 from hipgraphs.backends.protocol import Handle
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.model.op import Event
+from hipgraphs.runtime.unique import Unique
 
 if TYPE_CHECKING:
     from hipgraphs.runtime.device import Device
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
 _HANDLE_TYPES = ("CUstream", "cudaStream_t", "ihipStream_t")
 
 
-class Stream:
+class Stream(Unique):
     """A queue of launches. Made by `Device.stream`."""
+
+    _handle: Handle | None = None
 
     def __init__(self, device: Device, handle: Handle) -> None:
         self.device = device
-        self._handle: Handle | None = handle
+        self._handle = handle
         self.launchers: WeakSet[Any] = WeakSet()  # those that may launch on the handle without asking
 
     @property
