@@ -23,6 +23,7 @@ _MODULES = {
     "Device": "runtime.device",
     "Event": "model.op",
     "Executable": "runtime.executable",
+    "ExecutableCache": "runtime.cache",
     "Graph": "model.graph",
     "Kernel": "model.kernel",
     "Node": "model.snapshot",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from hipgraphs.model.snapshot import Node as Node
     from hipgraphs.passes.optimize import optimize as optimize
     from hipgraphs.passes.races import find_races as find_races
+    from hipgraphs.runtime.cache import ExecutableCache as ExecutableCache
     from hipgraphs.runtime.device import Device as Device
     from hipgraphs.runtime.discovery import device as device
     from hipgraphs.runtime.executable import Executable as Executable

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 import attrs
 
+from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.backends.hip.workarounds import Describe, guard, guarded_op, needs_lead
 from hipgraphs.backends.protocol import Answer, Changes, KernelSite, Refused
 from hipgraphs.backends.scratch import OwnScratch
 from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import HostCall, Op
+from hipgraphs.model.op import Event, EventRecord, HostCall, Op
 from hipgraphs.model.snapshot import Path, Snapshot
 from hipgraphs.update.check import check_update
 from hipgraphs.update.comparison import Comparison
@@ -39,6 +42,22 @@ class _Flat(Snapshot):
         return "an empty node" if original is None else self.describe_original(original)
 
 
+class _SharedProgram:
+    """Closes a program once its owner, and each event that it was the last to record, has let go.
+
+    On 7.2 a wait node crashes if its event was recorded on a stream that has gone with its executable.
+    """
+
+    def __init__(self, program: GpuProgram, finalizers: Finalizers) -> None:
+        self._close, self._finalizers = program.close, finalizers
+
+    def __del__(self) -> None:
+        self._finalizers.run(self._close)
+
+
+_recorders: WeakKeyDictionary[Event, _SharedProgram] = WeakKeyDictionary()
+
+
 class GuardedProgram:
     def __init__(
         self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path], describe: Describe | None = None
@@ -47,12 +66,25 @@ class GuardedProgram:
         self._scratch = OwnScratch(backend, graph)
         self._inner = GpuProgram(backend, self._take(graph, disabled, describe or graph.describe))
         self.hotline = self._inner.hotline
-        self.launch, self.close = self._inner.launch, self._inner.close
         self.writes_left = write_ration(len(self._ops))
+        forks = len(set(self._wiring.sources)) < len(self._wiring.sources)
+        self._shared: _SharedProgram | None = None
+        if backend.version >= (7, 0) and forks and EventRecord in graph.all_op_types:
+            self._shared, self.hotline = _SharedProgram(self._inner, backend.finalizers), None
+
+    def launch(self, stream: int) -> None:
+        self._inner.launch(stream)
+        if self._shared is not None:
+            _recorders.update((op.event, self._shared) for op in self._ops if type(op) is EventRecord)
+
+    def close(self) -> None:
+        if self.hotline is not None:
+            self._inner.close()
+        self._shared = None
 
     def _take(self, graph: Snapshot, disabled: frozenset[Path], describe: Describe) -> _Flat:
         self.resources: object = self._scratch
-        flat, self._places = guard(graph, disabled, self._rewritten, describe)
+        flat, self._places = guard(graph, disabled, self._rewritten, describe, self._backend.version)
         self._ops, self._wiring, self._disabled = list(flat.ops), attrs.evolve(flat, ops=()), disabled
         return _Flat(**attrs.asdict(flat, recurse=False), places=self._places, describe_original=describe)
 

@@ -18,12 +18,12 @@ from hipgraphs.errors import DeviceError
 from hipgraphs.model.kernel import Kernel
 from hipgraphs.model.launch import KernelLaunch
 from hipgraphs.model.nested import Child
-from hipgraphs.model.op import Empty, EventRecord, EventWait, HostCall, Op
+from hipgraphs.model.op import Empty, EventRecord, HostCall, Op
 from hipgraphs.model.snapshot import Node, Path, Snapshot, grouped
 from hipgraphs.model.transfer import Memcpy, Memset
 
 MAX_SUCCESSORS = 4
-"""The runtime spreads a graph over four streams, and loses edges of a node that has more successors."""
+"""6.x spreads a graph over four streams, and takes it that a node's fifth and later successors need not wait."""
 
 Describe = Callable[[Path], str]
 _EMPTY = Empty()
@@ -51,30 +51,36 @@ class Guarded(NamedTuple):
 
 def guarded_op(op: Op, version: tuple[int, int], device: int) -> Op:
     if isinstance(op, Memset) and (op.is_2d or version == (6, 4)):
-        # 2D memsets write past their rows and cannot be updated; 6.4 loses a memset's value after a while.
+        # A 2D memset can write past its rows. On 6.4 a memset's value stays in a buffer that later memsets reuse.
         return _fill(op)
     return _guarded_copy(op, version, device) if isinstance(op, Memcpy) else op
 
 
 def _guarded_copy(op: Memcpy, version: tuple[int, int], device: int) -> Op:
     spaces = {op.dst.space, op.src.space}
-    if spaces == {"pageable"}:
+    if spaces == {"pageable"}:  # the launching thread would copy, without waiting for the node's dependencies
         return HostCall(functools.partial(run_memcpy, op), label="memcpy")
     if not op.flat and version >= (6, 4) and _runs_on_peer(op, device):
         raise DeviceError(
             f"HIP runs a 2D or 3D copy from {op.src} to {op.dst} on another GPU, out of order with this graph; "
             f"copy through memory of device {device}"
         )
-    if op.flat and op.src.space == "pageable" and op.dst.space == "device":
+    if op.src.space == "pageable" and op.dst.space == "device":
+        # From 6.4, a 1D node reads pageable memory at the launch, before earlier nodes have written it.
         op = attrs.evolve(op, flat=False)
     if spaces == {"pinned", "pageable"} or (not op.flat and "managed" in spaces):
+        # Declared as host to host, the first is refused. As device to device, the second is done at instantiation.
         op = attrs.evolve(op, dst_type="unified", src_type="unified")
     return op
 
 
 def needs_lead(op: Op, device: int) -> bool:
-    """Whether the node can run early, or lose its dependencies, unless an empty node comes just before it."""
-    return isinstance(op, EventRecord | EventWait) or (isinstance(op, Memcpy) and _runs_on_peer(op, device))
+    """Whether the node can run early unless an empty node comes just before it.
+
+    On 6.x an event can be recorded before a dependency on another stream has finished. A copy on another GPU's stream
+    does not wait for the kernel before it in a chain.
+    """
+    return isinstance(op, EventRecord) or (isinstance(op, Memcpy) and _runs_on_peer(op, device))
 
 
 def guarded_lengths(graph: Snapshot) -> list[int]:
@@ -88,15 +94,21 @@ def guarded_lengths(graph: Snapshot) -> list[int]:
     return lengths
 
 
-def guard(graph: Snapshot, disabled: frozenset[Path], rewrite: Callable[[Op], Op], describe: Describe) -> Guarded:
+def guard(
+    graph: Snapshot,
+    disabled: frozenset[Path],
+    rewrite: Callable[[Op], Op],
+    describe: Describe,
+    version: tuple[int, int],
+) -> Guarded:
     builder = _Builder(disabled, rewrite, describe, graph.device)
     builder.inline(graph, ())
-    builder.start_at_one_root()
-    builder.limit_successors()
-    ops, sources, targets = tuple(builder.ops), tuple(builder.sources), tuple(builder.targets)
-    return Guarded(
-        Snapshot(ops, (Node(_EMPTY, None, 0),) * len(ops), sources, targets, {}, graph.device), builder.places
-    )
+    if version == (6, 4):
+        builder.chain()
+    else:
+        builder.start_at_one_root()
+        builder.limit_successors()
+    return Guarded(builder.snapshot(), builder.places)
 
 
 @attrs.define
@@ -118,6 +130,10 @@ class _Builder:
         self.sources.append(source)
         self.targets.append(target)
 
+    def snapshot(self) -> Snapshot:
+        nodes = (Node(_EMPTY, None, 0),) * len(self.ops)
+        return Snapshot(tuple(self.ops), nodes, tuple(self.sources), tuple(self.targets), {}, self.device)
+
     def inline(self, graph: Snapshot, prefix: Path) -> tuple[list[int], list[int]]:
         """Adds the graph. For each of its nodes, returns where edges go in and where they come out."""
         firsts, lasts = [], []
@@ -131,7 +147,7 @@ class _Builder:
         return firsts, lasts
 
     def _add_node(self, op: Op, path: Path) -> tuple[int, int]:
-        # The runtime's own way to disable a node breaks the order of the nodes around it.
+        # A copy that the runtime itself has disabled no longer waits for its dependencies.
         try:
             op = _EMPTY if path in self.disabled else self.rewrite(op)
         except DeviceError as error:
@@ -144,7 +160,7 @@ class _Builder:
         return lead, place
 
     def _inline_child(self, child: Snapshot, path: Path) -> tuple[int, int]:
-        """Child nodes are updated unreliably, and do not always wait for their dependencies."""
+        """Changes inside a child node are lost, and on 6.x its successors on other streams do not wait for it."""
         before = self.add(_EMPTY)
         firsts, lasts = self.inline(child, path)
         after = self.add(_EMPTY) if child.ops else before
@@ -155,7 +171,16 @@ class _Builder:
             self.link(lasts[index], after)
         return before, after
 
+    def chain(self) -> None:
+        """6.4 crashes at the launch of a fork if the graph's own streams share a hardware queue with the launch's.
+
+        Which queue a stream gets depends on every other stream of the process. A chain needs no stream of its own.
+        """
+        order = self.snapshot().order
+        self.sources, self.targets = order[:-1], order[1:]
+
     def start_at_one_root(self) -> None:
+        """7.2 can start a root while earlier work on the stream still runs, unless it is the first node."""
         roots = sorted(set(range(len(self.ops))).difference(self.targets))
         if roots in ([], [0]):
             return

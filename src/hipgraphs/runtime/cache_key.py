@@ -1,0 +1,92 @@
+"""What must be equal in two graphs for an executable of one to become the other without being made anew."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator
+
+import attrs
+
+from hipgraphs.model.buffer import Buffer
+from hipgraphs.model.launch import KernelLaunch
+from hipgraphs.model.lifetimes import scratch_of
+from hipgraphs.model.nested import Alloc, Child, Conditional, SetCondition
+from hipgraphs.model.op import Op
+from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.model.transfer import Memcpy, Memset
+
+Fixed = tuple[str, Hashable]
+"""The name and value of something that no update can change."""
+
+
+@attrs.frozen(cache_hash=True)
+class Key:
+    wiring: Hashable
+    nodes: tuple[tuple[Fixed, ...], ...]
+
+    def difference(self, other: Key) -> tuple[int, str]:
+        """How far two unequal keys agree, and the first thing in which they do not."""
+        if len(self.nodes) != len(other.nodes):
+            return 0, "node count"
+        if self.wiring != other.wiring:
+            return 1, "edges"
+        index, ours, theirs = next(
+            (i, a, b) for i, (a, b) in enumerate(zip(self.nodes, other.nodes, strict=True)) if a != b
+        )
+        for (name, value), (_, unlike) in zip(ours, theirs, strict=False):
+            if value != unlike:
+                inner = isinstance(value, Key) and isinstance(unlike, Key)
+                return 2 + index, f"{name}: {value.difference(unlike)[1]}" if inner else name  # type: ignore[attr-defined]
+        return 2 + index, "node type"
+
+
+def key_of(graph: Snapshot, vendors: Collection[str]) -> Key:
+    hip = "hip" in vendors
+    # New conditional nodes need a whole update, and HIP's is unsound for children and 2D memsets.
+    patch_only = hip and bool(graph.conditionals) and any(_needs_patching(op) for _, _, op in graph.walk())
+    return _Rules("cuda" in vendors, hip, hip and Alloc in graph.op_types, patch_only).key(graph)
+
+
+@attrs.frozen
+class _Rules:
+    cuda: bool
+    hip: bool
+    fixed_scratch: bool
+    fixed_conditions: bool
+
+    def key(self, graph: Snapshot) -> Key:
+        wiring = graph.sources, graph.targets, frozenset(graph.edge_kinds.items()), graph.exit_order, graph.device
+        return Key(wiring, tuple([tuple(self._fixed(op)) for op in graph.ops]))
+
+    def _fixed(self, op: Op) -> Iterator[Fixed]:
+        yield "node type", type(op)
+        if type(op) is KernelLaunch:
+            config = op.config
+            yield "kernel attributes", (config.cooperative, config.cluster, self.cuda and config.priority)
+            yield "kernel launch bounds", self.hip and op.kernel.max_threads
+        elif type(op) is Memset:
+            yield "memset memory", op.dst.allocation.device
+            yield "2D memset", op.is_2d and _values(op, without=() if self.hip else ("dst", "value"))
+        elif type(op) is Memcpy:
+            yield "memcpy memory", (op.direction, _memory(op.dst), _memory(op.src))
+            yield "2D or 3D memcpy", (op.flat, self.cuda and not op.is_1d and _values(op))
+        elif type(op) is Conditional:
+            yield "conditional form", (op.mode, len(op.bodies))
+        elif type(op) is SetCondition and self.fixed_conditions:
+            yield "conditional beside a child or a 2D memset", _values(op)
+        if self.fixed_scratch and not op.bodies:
+            yield "scratch buffer", tuple(scratch.address for scratch in scratch_of(op))
+        for body in op.bodies:
+            yield op.kind, self.key(body)
+
+
+def _needs_patching(op: Op) -> bool:
+    return type(op) is Child or (type(op) is Memset and op.is_2d)
+
+
+def _values(op: Op, without: Collection[str] = ()) -> Hashable:
+    return tuple(value for name, value in op.fields().items() if name not in without)
+
+
+def _memory(buffer: Buffer) -> Hashable:
+    allocation = buffer.allocation
+    return allocation.space, allocation.device, allocation.pooled, allocation.origin == "scratch"
