@@ -215,6 +215,13 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return result
 
 
+def host_values(values: ArrayLike, dtype: DTypeLike | None) -> np.ndarray[Any, Any]:
+    try:
+        return np.asarray(values, dtype, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(f"the values do not make an array: {error}") from None
+
+
 def pitched_rows(shape: Shape, dtype: np.dtype[Any], space: Space) -> tuple[int, int]:
     """The (row bytes, rows) to ask of a pitched allocator."""
     if len(shape) < 2 or space != "device" or 0 in shape:
