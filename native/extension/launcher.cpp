@@ -11,6 +11,7 @@ namespace {
 
 unsigned forks = 0;
 thread_local bool in_callback = false;
+int threads_in_callbacks = 0;  // read first, since a library's thread-local costs a call
 
 struct Hotline {
   unsigned long long executable, launch, set_kernel, record_event, get_context, set_context, context, extra_offset,
@@ -31,7 +32,7 @@ struct Launcher {
 Launcher* as_launcher(PyObject* object) { return reinterpret_cast<Launcher*>(object); }
 
 bool is_ready(const Launcher& self) {
-  return self.armed && !self.busy && self.forks_when_armed == forks && !in_callback;
+  return self.armed && !self.busy && self.forks_when_armed == forks && !(threads_in_callbacks && in_callback);
 }
 
 // Sends the queued sites, then launches if asked. Returns the driver's status, and in `failed` the function's name.
@@ -61,14 +62,17 @@ int call_driver(Launcher& self, bool launch, const char*& failed) {
 // True when it is done, False when it is not a case for the fast path, and null with an exception set.
 PyObject* try_fast(PyObject* object, PyObject* const* names, PyObject* const* values, Py_ssize_t count, bool launch) {
   Launcher& self = *as_launcher(object);
-  if (!self.slots->write(names, values, count, self.writes_left)) return Py_False;
+  if (!count)
+    self.slots->queue.clear();
+  else if (!self.slots->write(names, values, count, self.writes_left))
+    return Py_False;
   const char* failed;
   if (int status = call_driver(self, launch, failed)) {
     self.armed = false;
     Reference(PyObject_CallMethod(object, "_driver_failed", "is", status, failed));  // it always raises
     return nullptr;
   }
-  self.slots->commit(values);
+  if (count) self.slots->commit(values);
   return Py_True;
 }
 
@@ -248,6 +252,7 @@ PyType_Spec spec = {"hipgraphs._native.Launcher", sizeof(Launcher), 0,
 }  // namespace
 
 PyObject* mark_callback_thread(PyObject*, PyObject* flag) {
+  threads_in_callbacks += (flag == Py_True) - in_callback;
   in_callback = flag == Py_True;
   Py_RETURN_NONE;
 }

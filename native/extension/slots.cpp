@@ -106,13 +106,14 @@ bool is_open(const Offer& offer) {
 }  // namespace
 
 Slot* Slots::find(PyObject* name) const {
+  if (last_found_ && last_found_->name.get() == name) return last_found_;
   auto found = slots_.find(name);
   if (found == slots_.end() && PyUnicode_CheckExact(name) && !PyUnicode_CHECK_INTERNED(name)) {
     Py_INCREF(name);
     PyUnicode_InternInPlace(&name);
     found = slots_.find(Reference(name).get());
   }
-  return found == slots_.end() ? nullptr : found->second.get();
+  return last_found_ = found == slots_.end() ? nullptr : found->second.get();
 }
 
 bool Slots::teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_offset, uintptr_t end_mark) {
@@ -190,11 +191,13 @@ const Binding* Slots::binding_of(PyObject* const* values, size_t buffers) const 
 void Slots::forget(PyObject* name) {
   if (Slot* slot = find(name)) {
     untaken_.erase(std::remove(untaken_.begin(), untaken_.end(), slot), untaken_.end());
+    last_found_ = nullptr;
     slots_.erase(slot->name.get());
   }
 }
 
 void Slots::clear() {
+  last_found_ = nullptr;
   queue.clear();
   written_.clear();
   untaken_.clear();

@@ -70,6 +70,7 @@ class Slots {
 
   std::unordered_map<PyObject*, std::unique_ptr<Slot>> slots_;  // by interned name
   std::unordered_map<uintptr_t, Site> sites_;
+  mutable Slot* last_found_ = nullptr;
   std::vector<Binding> bindings_;
   std::vector<Slot*> written_, untaken_;
 };
