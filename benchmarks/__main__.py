@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -22,22 +24,30 @@ def main(arguments=None):
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, which only show that the code works")
     parser.add_argument("--json", type=Path, help="write every sample here, for `python -m benchmarks.plot`")
     options = parser.parse_args(arguments)
-    device, smoke = hg.device(options.device), options.smoke
-    effort, rows, by_lanes = 0.01 if smoke else 1, [], {}
+    device, rows, by_lanes, start = hg.device(options.device), [], {}, time.perf_counter()
     with warnings.catch_warnings(action="ignore", category=hg.PerformanceWarning):
-        if "shapes" in options.only:
-            rows, by_lanes = shape_rows(device, *((10, 8) if smoke else (1024, 256)), effort)
-    if "calls" in options.only and device.kind in RIVALS:
-        rows[:0] = call_rows(device, (10,) if smoke else (10, 1000, 10_000), effort)
-    if "pure" in options.only:
-        rows += pure_rows((100, 200) if smoke else (10_000, 100_000, 1_000_000), effort)
+        for row in _rows(device, options.only, options.smoke, by_lanes):
+            rows.append(row)
+            print(f"{time.perf_counter() - start:5.1f} s  {row.work} {row.nodes or ''}", file=sys.stderr)
+            if options.json:  # after each row, so that a run that is cut short loses nothing
+                figures = {"hardware": hardware(device), "rows": rows, "lanes": by_lanes}
+                options.json.write_text(json.dumps(figures, default=vars))
     print(f"{hardware(device)}. Medians, ± half the range between the quartiles.")
     if device.kind == "hip" and not Path("/dev/kfd").exists():
         print("Host cost only: this is AMD's runtime over the HSA stand-in, with no GPU.")
     print(f"\n{as_table(rows)}")
-    if options.json:
-        figures = {"hardware": hardware(device), "rows": rows, "lanes": by_lanes}
-        options.json.write_text(json.dumps(figures, default=vars))
+
+
+def _rows(device, parts, smoke, by_lanes):
+    effort = 0.01 if smoke else 1
+    if "shapes" in parts:
+        rows, timings = shape_rows(device, *((10, 8) if smoke else (1024, 256)), effort)
+        by_lanes |= timings
+        yield from rows
+    if "calls" in parts and device.kind in RIVALS:
+        yield from call_rows(device, (10,) if smoke else (10, 1000, 10_000), effort)
+    if "pure" in parts:
+        yield from pure_rows((100, 200) if smoke else (10_000, 100_000, 1_000_000), effort)
 
 
 if __name__ == "__main__":

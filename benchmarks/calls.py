@@ -14,16 +14,18 @@ from benchmarks.rivals.ours import Ours
 
 RIVALS = {"cuda": (Ours, Cpp, CudaCore, CudaBindings, CuPy, PyTorch), "hip": (Ours, HipPython)}
 _SETS = 200
+_PATIENCE = 0.6
 
 
 def call_rows(device, sizes, effort):
     """`effort` scales the number of rounds."""
     chain = Chain(device)
     with device.backend.current():
-        by_size = [_Contest(chain, nodes, effort) for nodes in sizes]
+        contests = [_Contest(chain, nodes, effort) for nodes in sizes]
         works = _Contest.launch, _Contest.set_one, _Contest.set_buffer, _Contest.set_all
-        works += _Contest.build, _Contest.instantiate, _Contest.update, _Contest.check
-        return [row for work in works for contest in by_size for row in work(contest)]
+        works += _Contest.build, _Contest.update, _Contest.check, _Contest.instantiate
+        for work, contest in itertools.product(works, contests):
+            yield from work(contest)
 
 
 class _Contest:
@@ -43,7 +45,7 @@ class _Contest:
         return {name: rival for name, rival in self.rivals.items() if hasattr(rival, method)}
 
     def _time(self, samplers, rounds):
-        return interleave(samplers, rounds=max(2, int(rounds * self.effort)), warm_up=1)
+        return interleave(samplers, rounds=max(2, int(rounds * self.effort)), warm_up=1, patience=_PATIENCE)
 
     def _row(self, work, timings):
         names = (rival.name for rival in RIVALS[self.chain.device.kind])
@@ -72,7 +74,8 @@ class _Contest:
         row = self._row(work, self._time(samplers, rounds))
         for rival in rivals.values():
             self.chain.check(rival, **expected)
-            getattr(rival, method)(restore)
+            if restore:
+                getattr(rival, method)(restore)
         return row
 
     def set_one(self):
@@ -88,7 +91,7 @@ class _Contest:
     def set_all(self):
         values = range(2, 2 + self._rounds(20, 2, 1))
         rounds = self._rounds(21, 15, 5)
-        row = self._setting("new number for every node", "set_all", values, rounds, range(1, 2), a=values[-1])
+        row = self._setting("new number for every node", "set_all", values, rounds, None, a=values[-1])
         row.hold_to(Cpp.name, 1.2 if self.nodes >= 1000 else None)
         row.speed_up(CudaCore.name, 5 if self.nodes >= 1000 else None)
         yield row

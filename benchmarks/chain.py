@@ -1,5 +1,7 @@
 """The work that every rival does: a chain of tiny kernels with four arguments."""
 
+import functools
+
 import numpy as np
 
 import hipgraphs as hg
@@ -20,18 +22,23 @@ class Chain:
         self.device = device
         self.data = np.random.default_rng(0).integers(0, 2**32, (3, THREADS), "u4")
         self.y, *self.inputs = map(device.array, self.data)
+        self._expected = functools.cache(self._interpret)
 
     def check(self, rival, a=1, b=0, x=0):
         """Every node of the rival's executable must have `a`, and the middle one `b` and input `x`."""
-        expected = self.data[0].copy()
-        self.y.write(expected)
-        for index in range(rival.nodes):
-            middle = index == rival.nodes // 2
-            expected = expected * 3 + self.data[1 + x * middle] * a + b * middle
+        expected = self._expected(rival.nodes, a, b, x)
+        self.y.write(self.data[0])
         rival.launch(1)
         rival.wait()
         if not np.array_equal(self.y.numpy(), expected):
             raise AssertionError(f"{rival.name} got a wrong result at {rival.nodes} nodes")
+
+    def _interpret(self, nodes, a, b, x):
+        y = self.data[0]
+        for index in range(nodes):
+            middle = index == nodes // 2
+            y = y * 3 + self.data[1 + x * middle] * a + b * middle
+        return y
 
 
 class Rival:

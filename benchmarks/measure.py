@@ -1,6 +1,7 @@
 """Timing rivals against each other, and printing the result."""
 
 import gc
+import math
 import os
 import platform
 import re
@@ -52,22 +53,28 @@ def timed(work: Callable[[], object], *, repeats: int = 1, settle: Callable[[], 
     return sample
 
 
-def interleave(samplers: Mapping[str, Sampler], *, rounds: int = 15, warm_up: int = 2) -> dict[str, Timing]:
+def interleave(
+    samplers: Mapping[str, Sampler], *, rounds: int = 15, warm_up: int = 2, patience: float = math.inf
+) -> dict[str, Timing]:
     """One sample from each rival in every round, each round starting one further on, so that drift hits all alike.
 
+    A rival that has taken `patience` seconds sits out the rest; if it got no further than warming up, that counts.
     The garbage collector stays on, but what existed before is hidden from it: no rival pays for another's imports.
     """
     names = list(samplers)
     samples: dict[str, list[float]] = {name: [] for name in names}
+    spent = dict.fromkeys(names, 0.0)
     gc.freeze()
     try:
         for number in range(warm_up + rounds):
             for place in range(len(names)):
-                name = names[(number + place) % len(names)]
-                samples[name].append(samplers[name]())
+                name, start = names[(number + place) % len(names)], time.perf_counter()
+                if spent[name] < patience:
+                    samples[name].append(samplers[name]())
+                    spent[name] += time.perf_counter() - start
     finally:
         gc.unfreeze()
-    return {name: Timing(taken[warm_up:]) for name, taken in samples.items()}
+    return {name: Timing(taken[warm_up:] or taken[-1:]) for name, taken in samples.items()}
 
 
 def duration(microseconds: float) -> str:

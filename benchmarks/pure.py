@@ -20,7 +20,9 @@ _IMPORTS = {
 
 
 def pure_rows(sizes, effort):
-    return [*_scaling(sizes), _memory(sizes[0]), *_imports(max(1, int(7 * effort)))]
+    yield from _imports(max(1, int(7 * effort)))
+    yield _memory(sizes[0])
+    yield from _scaling(sizes)
 
 
 def _buffers():

@@ -17,7 +17,7 @@ _CAPTURED, _AS_BUILT, _OPTIMIZED = "C++", "as built", "optimized"
 
 def shape_rows(device, kernels, copies, effort):
     """Also returns the time of the kernels for each number of lanes."""
-    rounds = max(2, int(31 * effort))
+    rounds = max(2, int(21 * effort))
     stream = device.backend.create_stream(blocking=False)
     by_lanes, by_form = _kernels(device, stream, kernels, rounds), _copies(device, stream, copies, rounds)
     device.backend.destroy_stream(stream)

@@ -26,22 +26,22 @@ class CudaCore(Rival):
         self.views = [self.exe[node] for node in handles]
 
     def launch(self, times):
-        exe, stream = self.exe, self.stream
+        launch, stream = self.exe.launch, self.stream
         for _ in range(times):
-            exe.launch(stream)
+            launch(stream)
 
     def set_one(self, values):
-        view, config, kernel, y, x, a = *self._middle(), self.inputs[0], np.uint32(1)
+        update, config, kernel, y, x, a = *self._middle(), self.inputs[0], np.uint32(1)
         for b in np.arange(values.start, values.stop, dtype="u4"):
-            view.update(config=config, kernel=kernel, args=(y, x, a, b))
+            update(config=config, kernel=kernel, args=(y, x, a, b))
 
     def set_buffer(self, picks):
-        view, config, kernel, y, inputs, a, b = *self._middle(), self.inputs, np.uint32(1), np.uint32(0)
+        update, config, kernel, y, inputs, a, b = *self._middle(), self.inputs, np.uint32(1), np.uint32(0)
         for pick in picks:
-            view.update(config=config, kernel=kernel, args=(y, inputs[pick], a, b))
+            update(config=config, kernel=kernel, args=(y, inputs[pick], a, b))
 
     def _middle(self):
-        return self.views[self.nodes // 2], self.config, self.kernel, self.y
+        return self.views[self.nodes // 2].update, self.config, self.kernel, self.y
 
     def set_all(self, values):
         config, kernel = self.config, self.kernel
@@ -79,9 +79,9 @@ class CuPy(Rival):
         self.exe = self.instantiate(1)
 
     def launch(self, times):
-        exe, stream = self.exe, self.stream
+        launch, stream = self.exe.launch, self.stream
         for _ in range(times):
-            exe.launch(stream)
+            launch(stream)
 
     def instantiate(self, a):
         kernel, args = self.kernel, (np.uint64(self.y), np.uint64(self.inputs[0]), np.uint32(a), np.uint32(0))
@@ -111,6 +111,6 @@ class PyTorch(Rival):
         torch.cuda.set_stream(self.stream)
 
     def launch(self, times):
-        exe = self.exe
+        replay = self.exe.replay
         for _ in range(times):
-            exe.replay()
+            replay()

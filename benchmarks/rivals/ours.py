@@ -31,19 +31,19 @@ class Ours(Rival):
         self.exe = graph.instantiate(chain.device)
 
     def launch(self, times):
-        exe = self.exe
+        launch = self.exe.launch
         for _ in range(times):
-            exe.launch()
+            launch()
 
     def set_one(self, values):
-        exe = self.exe
+        set_ = self.exe.set
         for value in values:
-            exe.set(b=value)
+            set_(b=value)
 
     def set_buffer(self, picks):
-        exe, inputs = self.exe, self.chain.inputs
+        set_, inputs = self.exe.set, self.chain.inputs
         for pick in picks:
-            exe.set(x=inputs[pick])
+            set_(x=inputs[pick])
 
     def set_all(self, values):
         for value in values:
