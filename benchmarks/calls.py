@@ -74,7 +74,9 @@ class _Contest:
         row = self._row(work, self._time(samplers, rounds))
         for rival in rivals.values():
             self.chain.check(rival, **expected)
-            if restore:
+            if hasattr(rival, "renew"):
+                rival.renew()
+            elif restore:
                 getattr(rival, method)(restore)
         return row
 

@@ -21,9 +21,13 @@ class CudaCore(Rival):
         self.stream, self.new_graph = device.create_stream(), GraphDefinition
         self.kernel = ObjectCode.from_cubin(chain.device.backend.compile(STEP)[0]).get_kernel(STEP.name)
         self.config = LaunchConfig(grid=1, block=THREADS)
-        self.first, handles = self.build(1)
+        self.first, self.handles = self.build(1)
+        self.renew()
+
+    def renew(self):
+        """Its setter slows down with each call on one executable, which must not count against the next row."""
         self.exe = self.first.instantiate()
-        self.views = [self.exe[node] for node in handles]
+        self.views = [self.exe[node] for node in self.handles]
 
     def launch(self, times):
         launch, stream = self.exe.launch, self.stream
