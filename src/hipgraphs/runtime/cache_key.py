@@ -29,14 +29,12 @@ class Key:
             return 0, "node count"
         if self.wiring != other.wiring:
             return 1, "edges"
-        index, ours, theirs = next(
-            (i, a, b) for i, (a, b) in enumerate(zip(self.nodes, other.nodes, strict=True)) if a != b
-        )
-        for (name, value), (_, unlike) in zip(ours, theirs, strict=False):
-            if value != unlike:
-                inner = isinstance(value, Key) and isinstance(unlike, Key)
-                return 2 + index, f"{name}: {value.difference(unlike)[1]}" if inner else name  # type: ignore[attr-defined]
-        return 2 + index, "node type"
+        index = next(index for index, node in enumerate(self.nodes) if node != other.nodes[index])
+        pairs = zip(self.nodes[index], other.nodes[index], strict=False)
+        name, ours, theirs = next((name, ours, theirs) for (name, ours), (_, theirs) in pairs if ours != theirs)
+        if isinstance(ours, Key) and isinstance(theirs, Key):
+            name = f"{name}: {ours.difference(theirs)[1]}"
+        return 2 + 2 * index + (name != "node type"), name
 
 
 def key_of(graph: Snapshot, vendors: Collection[str]) -> Key:
