@@ -10,10 +10,11 @@ import torch
 
 import hipgraphs as hg
 from benchmarks.measure import interleave, table
-from benchmarks.report import OURS, Row, as_table
+from benchmarks.report import OURS
 from benchmarks.workloads_cases import EXPRESSIONS, SHAPES, TENSOR_SETS, operand_shapes
 
 REPEATS = 10
+SMALL_TENSORS = [(256,)] * 256
 PYTORCH = {
     "a + b": lambda out, a, b: torch.add(a, b, out=out),
     "maximum(a + b, 0)": lambda out, a, b: torch.add(a, b, out=out).relu_(),
@@ -116,12 +117,37 @@ def elementwise_row(bench, expression, first, second, peak):
     ]
 
 
+def other_rows(bench, peak):
+    """`a + b` in types and layouts that have no target."""
+    square, images = torch.randn(8192, 8192, device="cuda"), torch.randn(256, 128, 56, 56, device="cuda").half()
+    cases = {
+        "float16 (256, 128, 56, 56) with the same": (images, images.clone()),
+        "float16 (256, 128, 56, 56) with (1, 128, 1, 1)": (images, images[:1, :, :1, :1].clone()),
+        "uint8 (16384, 16384) with the same": tuple(square.new_ones(2, 16384, 16384, dtype=torch.uint8)),
+        "float32 (8192, 8191) with a slice `[:, 1:]`": (square[:, 1:].contiguous(), square[:, 1:]),
+        "float32 (8192, 8192) with a transpose": (square.clone(), square.T),
+    }
+
+    def row(name, a, b):
+        out = torch.empty_like(a)
+        samplers = {
+            OURS: bench.ours(lambda graph: hg.ops.elementwise(graph, out, "a + b", a=a, b=b)),
+            "PyTorch": bench.pytorch(lambda: torch.add(a, b, out=out)),
+        }
+        ours, pytorch = interleave(samplers, rounds=5, warm_up=1).values()
+        share = (out.nbytes + a.nbytes + b.nbytes) / ours.median / peak
+        return name, ours, f"{share:.1%}", f"{pytorch.median / ours.median:.2f}x"
+
+    return [row(name, *operands) for name, operands in cases.items()]
+
+
 def elementwise_report(device):
     bench = Bench(device)
     peak = 2**32 / best_copy(interleave(bench.copies(2**32), rounds=5, warm_up=1))
     rows = [elementwise_row(bench, expression, *shapes, peak) for shapes in SHAPES for expression in EXPRESSIONS]
     header = ["shapes", "expression", "MB", OURS, "of peak", "of a like copy", "PyTorch takes", "CuPy takes", "misses"]
-    return f"Peak: a copy of 2 GiB reads and writes {peak / 1000:,.0f} GB/s.\n\n{table(header, rows)}"
+    others = table(["`a + b`", OURS, "of peak", "PyTorch takes"], other_rows(bench, peak))
+    return f"Peak: a copy of 2 GiB reads and writes {peak / 1000:,.0f} GB/s.\n\n{table(header, rows)}\n\n{others}"
 
 
 def packing(tensors, alignment):
@@ -130,8 +156,8 @@ def packing(tensors, alignment):
     return packed, lambda graph: hg.ops.pack(graph, packed, tensors, alignment=alignment)
 
 
-def largest_set_row(bench, dtype):
-    tensors = [torch.randint(1000, shape, device="cuda").to(getattr(torch, dtype)) for shape in TENSOR_SETS[-1]]
+def concatenation_row(bench, name, shapes, dtype):
+    tensors = [torch.randint(1000, shape, device="cuda").to(getattr(torch, dtype)) for shape in shapes]
     flat = [tensor.view(-1) for tensor in tensors]
     packed, without_gaps = packing(tensors, 1)
     samplers = {
@@ -139,13 +165,12 @@ def largest_set_row(bench, dtype):
         "aligned to 256": bench.ours(packing(tensors, 256)[1]),
         "torch.cat": bench.pytorch(lambda: torch.cat(flat, out=packed)),
     }
-    row = Row(f"the largest set, {dtype}", None, interleave(samplers))
-    row.hold_to("torch.cat", 1)
-    return row
+    ours, aligned, cat = interleave(samplers).values()
+    return f"{name}, {dtype}", ours, aligned, cat, f"{cat.median / ours.median:.2f}x"
 
 
-def small_tensors_row(bench):
-    tensors = [torch.randn(256, device="cuda") for _ in range(256)]
+def copy_node_rows(bench):
+    tensors = [torch.randn(shape, device="cuda") for shape in SMALL_TENSORS]
     packed, add_pack = packing(tensors, 1)
 
     def add_copies(graph, lanes):
@@ -153,16 +178,16 @@ def small_tensors_row(bench):
         for number, (slot, tensor) in enumerate(zip(packed.split(256), tensors, strict=True)):
             ends[number % lanes] = [graph.memcpy(slot, tensor, after=ends[number % lanes])]
 
-    ways = {f"copy nodes in {n} chain(s)": functools.partial(add_copies, lanes=n) for n in (1, 4, 8, 32, 256)}
-    graphs = {OURS: add_pack} | ways
+    chains = {"independent": len(tensors), "in one chain": 1} | {f"in {n} chains": n for n in (4, 8, 16, 32)}
+    graphs = {"`pack`": add_pack}
+    graphs |= {f"copy nodes, {name}": functools.partial(add_copies, lanes=n) for name, n in chains.items()}
     timings = interleave({name: bench.ours(add_to, repeats=1, launches=20) for name, add_to in graphs.items()})
-    timings["torch.cat"] = interleave({"cat": bench.pytorch(lambda: torch.cat(tensors, out=packed))})["cat"]
-    row = Row("256 tensors of 1 KiB", None, timings)
-    row.speed_up(min(ways, key=lambda name: timings[name].median), 15)
-    return row
+    return [(name, timing, f"{timing.median / timings['`pack`'].median:.1f}x") for name, timing in timings.items()]
 
 
 def packing_report(device):
     bench = Bench(device)
-    largest = [largest_set_row(bench, dtype) for dtype in ("int16", "int32", "float32")]
-    return f"{as_table(largest)}\n\n{as_table([small_tensors_row(bench)])}"
+    rows = [concatenation_row(bench, "the largest set", TENSOR_SETS[-1], t) for t in ("int16", "int32", "float32")]
+    rows.append(concatenation_row(bench, "256 of 1 KiB", SMALL_TENSORS, "float32"))
+    concatenation = table(["tensors", "`pack`", "aligned to 256 bytes", "`torch.cat`", "`torch.cat` takes"], rows)
+    return f"{concatenation}\n\n{table(['256 tensors of 1 KiB', 'a launch', 'ratio'], copy_node_rows(bench))}"

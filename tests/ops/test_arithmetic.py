@@ -43,7 +43,8 @@ def awkward_values(dtype):
 def each_against_numpy(dev, expressions, dtype, **operands):
     """Yields each expression, with what the device and NumPy make of it."""
     shape = np.broadcast_shapes(*map(np.shape, operands.values()))
-    chooser = np.arange(len(expressions), dtype="u1").reshape(-1, *[1] * len(shape))
+    # With a wide operand, a thread has two elements, and the compiler only two copies of the expression.
+    chooser = np.arange(len(expressions), dtype="i8").reshape(-1, *[1] * len(shape))
     text = "".join(f"where(n == {n}, {e}, " for n, e in enumerate(expressions)) + "False" + ")" * len(expressions)
     buffers = {name: dev.array(x) if isinstance(x, np.ndarray) else x for name, x in operands.items()}
     g, out = hg.Graph(), dev.empty((len(expressions), *shape), dtype)

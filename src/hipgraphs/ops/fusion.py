@@ -23,7 +23,6 @@ from hipgraphs.ops.syntax import parse
 
 MAX_ARRAYS = 16
 _BLOCK = 256
-_RUNS = 2
 _VECTOR_BYTES = 16
 _USUAL_AXES = 6  # a kernel has room for this many, after merging, so that it serves nearly every shape
 
@@ -74,9 +73,10 @@ def _launch(out: Any, text: str, rows: Size | None, given: dict[str, Any]) -> tu
         *(array if isinstance(array, Param) else array.span() for array in arrays.values()),
         *(scalar for scalar, _ in formula.scalars),
         count,
+        sum(1 << number for number, own in enumerate(axes) if own == [(target.size, 1)]),
         *(views.packed_view(view, own, most_axes) for view, own in zip(laid_out, axes, strict=True)),
     ]
-    return kernel, arguments, count // (_BLOCK * _RUNS * _lanes(dtypes)) + 1
+    return kernel, arguments, count // (_BLOCK * _lanes(dtypes)) + 1
 
 
 def _operand(label: str, given: Any) -> Any:
@@ -117,29 +117,22 @@ def _kernel(
         *(f"const {c_type}* in{n}" for n, c_type in enumerate(inputs)),
         *(f"{C_TYPES[dtype]} s{n}" for n, dtype in enumerate(scalars)),
         "uint64_t count",
+        "uint32_t dense",  # a bit for each view, so that a dense one is never fetched
     ]
     layouts = [f"const __grid_constant__ ops::View<{most_axes}> view{n}" for n in ("", *numbers)]
     lines = [
         f"__global__ void __launch_bounds__({_BLOCK}) elementwise({', '.join(plain + layouts)}) {{",
         "const uint64_t block = uint64_t(blockIdx.y) * gridDim.x + blockIdx.x;",
-        f"const uint64_t first = (block * {_RUNS * _BLOCK} + threadIdx.x) * {lanes};",
-        f"auto run = [&](int n) {{ return ops::Run<{lanes}>{{first + n * {_BLOCK * lanes}, count}}; }};",
-        *(f"ops::Lanes<{c_type}, {lanes}>::Vector loaded{n}[{_RUNS}];" for n, c_type in enumerate(inputs)),
+        f"const ops::Run<{lanes}> run{{(block * {_BLOCK} + threadIdx.x) * {lanes}, count}};",
+        *(f"const auto bits{n} = run.load(in{n}, view{n}, dense & {2 << n});" for n in numbers),
+        *(f"const ops::Lanes<{c_type}, {lanes}> x{n}(bits{n});" for n, c_type in enumerate(inputs)),
+        f"ops::Lanes<{out}, {lanes}> results;",
         "#pragma unroll",
-        f"for (int n = 0; n < {_RUNS}; ++n) {{",
-        *(f"  loaded{n}[n] = run(n).load(in{n}, view{n});" for n in numbers),
+        f"for (int lane = 0; lane < {lanes}; ++lane) {{",
+        *(f"  {statement}" for statement in statements),
+        f"  results.lane[lane] = {result};",
         "}",
-        "#pragma unroll",
-        f"for (int n = 0; n < {_RUNS}; ++n) {{",
-        *(f"  const ops::Lanes<{c_type}, {lanes}> x{n}(loaded{n}[n]);" for n, c_type in enumerate(inputs)),
-        f"  ops::Lanes<{out}, {lanes}> results;",
-        "#pragma unroll",
-        f"  for (int lane = 0; lane < {lanes}; ++lane) {{",
-        *(f"    {statement}" for statement in statements),
-        f"    results.lane[lane] = {result};",
-        "  }",
-        "  run(n).store(out, view, results);",
-        "}",
+        "run.store(out, view, dense & 1, results);",
     ]
     signature = [*plain, *[np.dtype(f"V{views.view_bytes(most_axes)}")] * len(layouts)]
     return Kernel(

@@ -26,8 +26,8 @@ from hipgraphs.model.structure import After
 from hipgraphs.ops.common import blaming, check_graph, grid_of, header, reachable
 
 _CAPACITIES = (16, 256)  # tensors in a kernel
-_THREADS = 256
-_TILE_BYTES = 16384
+_THREADS = 128
+_TILE_BYTES = 8192
 
 Verb = Literal["pack", "unpack"]
 Offsets = np.ndarray[Any, np.dtype[np.int64]]

@@ -52,7 +52,7 @@ def packed_view(view: Buffer, axes: Axes, most_axes: int) -> bytes:
     (row, step), period = axes[0], 1
     start, span = ((address - view.start) // view.dtype.itemsize for address in (view.address, view.end))
     wide = max(view.size, span) >= _WIDE_FROM
-    packed = struct.pack("<qqQi??xx", start, step, row, len(axes) - 1, len(axes) == step == 1, wide)
+    packed = struct.pack("<qqQii", start, step, row, len(axes) - 1, wide)
     for (count, stride), (_, outer_stride) in pairwise(axes):
         period *= count
         packed += struct.pack("<QQq", *reciprocal(period, 64 if wide else 32), outer_stride - count * stride)

@@ -20,9 +20,12 @@ struct Tile {
   int tensor, filled, length;
   uint64_t slot, offset;
 
-  template <class Table> __device__ __forceinline__ Tile(const Table& slots) : tensor(0) {
+  template <class Table> __device__ __forceinline__ Tile(const Table& slots) {
     const uint64_t block = uint64_t(blockIdx.y) * gridDim.x + blockIdx.x;
-    for (int past = slots.count; past - tensor > 1;) {
+    // A slot's first block is at least its number, and at most `tiles` more.
+    const uint64_t tiles = (slots.limit - slots.origin) / TILE;
+    tensor = block > tiles ? min(block - tiles, slots.count - 1) : 0;
+    for (int past = min(block + 1, slots.count); past - tensor > 1;) {
       const int middle = (tensor + past) / 2;
       if (slots.first_block(middle) <= block) tensor = middle;
       else past = middle;

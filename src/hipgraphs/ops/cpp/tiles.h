@@ -6,7 +6,7 @@ template <int most_axes> struct View {
   int64_t start, step;
   uint64_t row;
   int boundaries;
-  bool dense, wide;  // unless it is wide, indices and offsets fit 31 bits, and each magic is for 32
+  int wide;  // unless it is wide, indices and offsets fit 31 bits, and each magic is for 32
   struct Boundary { uint64_t magic, shift; int64_t jump; } boundary[most_axes - 1];
 };
 
@@ -17,7 +17,9 @@ __device__ __forceinline__ uint32_t high_product(uint32_t a, uint32_t b) { retur
 __device__ __forceinline__ uint64_t high_product(uint64_t a, uint64_t b) { return __umul64hi(a, b); }
 
 template <class Index, class Layout> __device__ __forceinline__ Place locate_as(const Layout& view, Index index) {
-  auto passed = [&](int n) { return high_product(index, Index(view.boundary[n].magic)) >> int(view.boundary[n].shift); };
+  auto passed = [&](int n) {
+    return high_product(index, Index(view.boundary[n].magic)) >> int(view.boundary[n].shift);
+  };
   const Index rows = passed(0);  // an unused boundary is all zeros
   Index offset = Index(view.start) + index * Index(view.step) + rows * Index(view.boundary[0].jump);
 #pragma unroll 1
@@ -51,7 +53,7 @@ template <class Type, int lanes> struct Lanes {
     memcpy(&bits, lane, sizeof bits);
     return bits;
   }
-  __device__ __forceinline__ static bool aligned(const Type* address) { return uintptr_t(address) % sizeof(Vector) == 0; }
+  __device__ __forceinline__ static bool aligned(const Type* at) { return uintptr_t(at) % sizeof(Vector) == 0; }
 };
 
 // The adjacent elements of the output that one thread computes: those from `first` on that are below `count`.
@@ -59,9 +61,9 @@ template <int lanes> struct Run {
   uint64_t first, count;
 
   template <class Type, class Layout, class Values = Lanes<Type, lanes>, class Vector = typename Values::Vector>
-  __device__ __forceinline__ Vector load(const Type* array, const Layout& view) const {
+  __device__ __forceinline__ Vector load(const Type* array, const Layout& view, bool dense) const {
     const bool whole = first + lanes <= count;
-    if (whole && view.dense && Values::aligned(array)) return *reinterpret_cast<const Vector*>(array + first);
+    if (whole && dense && Values::aligned(array)) return *reinterpret_cast<const Vector*>(array + first);
     const Place at = locate(view, first);
     Values values;
     if (whole && at.room >= lanes) {
@@ -82,9 +84,9 @@ template <int lanes> struct Run {
   }
 
   template <class Type, class Layout, class Values, class Vector = typename Values::Vector>
-  __device__ __forceinline__ void store(Type* array, const Layout& view, Values values) const {
+  __device__ __forceinline__ void store(Type* array, const Layout& view, bool dense, Values values) const {
     const bool whole = first + lanes <= count;
-    if (whole && view.dense && Values::aligned(array)) {
+    if (whole && dense && Values::aligned(array)) {
       *reinterpret_cast<Vector*>(array + first) = values.vector();
       return;
     }
