@@ -1,5 +1,7 @@
 """No sequence of calls makes an executable differ from a fresh one, or from the CPU device."""
 
+import contextlib
+
 import attrs
 import hypothesis.strategies as st
 import pytest
@@ -14,7 +16,8 @@ from hipgraphs.testing.building import build, node_name
 from hipgraphs.testing.generation import Generator, holders_of, seeded
 from hipgraphs.testing.mutation import mutated, mutations_for, retuned, settable_steps
 from hipgraphs.testing.plans import FIELDS
-from hipgraphs.testing.trial import runnable_dialect
+from hipgraphs.testing.trial import run_once, runnable_dialect
+from tests.differential.witnesses import plan, step
 
 SEEDS = st.integers(0, 2**32)
 CAN_BE_DISABLED = ("kernel", "memset", "memcpy")
@@ -145,7 +148,8 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         if self.executable:
             self.executable.close()
-        self.arena.collect()
+        with contextlib.suppress(hg.DeviceError):  # a fault has been raised already, with the steps that led to it
+            self.arena.collect()
 
 
 @pytest.mark.filterwarnings("error::hipgraphs.DriverWarning")
@@ -155,3 +159,16 @@ def test_no_sequence_makes_an_executable_differ_from_a_fresh_one(dev, effort):
     run_state_machine_as_test(lambda: Machine(dev, seen), settings=options)
     assert seen >= {"rebind salt", "rebind memory", "change", "disable", "update", "refused update"}
     assert seen >= {"become by patch", "become by instantiate"}
+
+
+@pytest.mark.parametrize("slot", [1, 2, 3])
+def test_any_node_beside_a_cooperative_kernel_can_be_disabled(dev, slot):
+    """NVIDIA's own switch faults the GPU on the first, and gave a wrong result on the last."""
+    steps = step("kernel", cooperative=True, grid=4), step("kernel"), step("memset", memory="pooled", element=2)
+    model, name = Model(plan(*steps, edges=[(1, 2), (1, 3), (2, 3)])), node_name(slot)
+    arena, cpu = arena_on(dev), arena_on(hg.device("cpu"))
+    with model.graph(arena).instantiate(dev) as executable:
+        for switch, blanked in ((executable.disable, [name]), (executable.enable, [])):
+            switch(name)
+            executable.launch()
+            assert first_difference(arena.collect(), run_once(model.graph(cpu, blanked).snapshot(), cpu)) is None

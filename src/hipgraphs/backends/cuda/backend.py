@@ -10,7 +10,7 @@ from typing import Any
 
 from hipgraphs.backends.compilers import nvrtc
 from hipgraphs.backends.compilers.toolchain import Compiled
-from hipgraphs.backends.cuda.conditionals import ConditionalLowering
+from hipgraphs.backends.cuda.program import CudaProgram
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.errors import DeviceError
@@ -148,9 +148,7 @@ class CudaBackend(GpuBackend):
         return open_cuda(ordinal)
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> GpuProgram:
-        program = GpuProgram(self, graph, _USE_NODE_PRIORITY if priorities else 0, ConditionalLowering)
-        program.set_disabled(disabled)
-        return program
+        return CudaProgram(self, graph, disabled, _USE_NODE_PRIORITY if priorities else 0)
 
     def instantiate_raw(self, graph: Snapshot, priorities: bool = False) -> GpuProgram:
         """For testing the checker against the driver. The caller closes the program."""
