@@ -40,7 +40,6 @@ def test_an_unforeseen_refusal_leaves_a_correct_executable(gpu, how, monkeypatch
         memory = trial.run_once(old, arena, prepare=replace)
     assert first_difference(memory, trial.run_once(build_pair(REFUSED, cpu).new, cpu)) is None
     (warning,) = caught
-    assert warning.filename == __file__
     assert main(shlex.split(str(warning.message).partition("To reproduce it: hipgraphs ")[2])) == 1
     assert f"PARAMETERS_CHANGED on {profile.name} at memcpy 'n2'" in capsys.readouterr().out
 

@@ -58,6 +58,7 @@ def test_the_driver_objects_when_a_rule_is_switched_off(worker, id):
     worker.without += (id,)
     outcome = worker.try_one(case)
     assert outcome.extent == trial.WRONG_ANYWAY if symptoms == WRONG_WHEN_FRESH else outcome.symptom in symptoms
+    assert outcome.symptom != "error" or "failed on" in outcome.problem  # the driver's error, not one of ours
 
 
 def on_cpu(case):

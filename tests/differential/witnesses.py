@@ -61,6 +61,7 @@ OTHER_MODE = Case(*(plan(holder("conditional", "kernel", mode=mode)) for mode in
 COOPERATIVE = one("kernel", {}, {"cooperative": True})
 MORE_DEPENDENCIES = wired(3, [(1, 2), (2, 3)], [(1, 2), (2, 3), (1, 3)])
 REWIRED = wired(4, [(1, 2), (1, 3), (1, 4)], [(1, 2), (2, 3), (3, 4)])
+SCRATCH_IN_BODY = plan(holder("conditional", step("memcpy", memory="scratch")), scratch=1)
 BRANCHES = Plan(
     (Step(1, **holder("conditional", "empty")), Step(2, "conditional", bodies=(Plan((Step(12),)),))),
     ((1, 2, "default"),),
@@ -74,7 +75,7 @@ WITNESSES = {
     "cuda.kernel-device": Witness(Result.UNSUPPORTED_FUNCTION_CHANGE, OTHER_DEVICE, None),
     "cuda.cooperative": Witness(Result.ATTRIBUTES_CHANGED, COOPERATIVE),
     "cuda.priority": Witness(Result.ATTRIBUTES_CHANGED, one("kernel", {}, {"priority": -1}, priorities=True)),
-    "cuda.cluster": Witness(HAZARD, one("kernel", {"grid": 8, "cluster": 2}, {"grid": 8, "cluster": 4}), BROKEN),
+    "cuda.cluster": Witness(HAZARD, one("kernel", {"grid": 8, "cluster": 2}, {"grid": 8, "cluster": 4}), None),
     "cuda.setter-launch": Witness(Result.ATTRIBUTES_CHANGED, setter("kernel", {"cluster": 2}, {})),
     "cuda.setter-attributes": Witness(HAZARD, setter("kernel", {}, {"priority": -1}), None),
     "cuda.memset-2d": Witness(PARAMETERS, one("memset", ROWS, {"height": 3})),
@@ -90,6 +91,7 @@ WITNESSES = {
     "cuda.body-pageable": Witness(
         HAZARD, nested("conditional", [step("memcpy", **PINNED)], [step("memcpy", memory="pageable")]), BROKEN
     ),
+    "cuda.setter-body-scratch": Witness(Result.NOT_SUPPORTED, Case(SCRATCH_IN_BODY, SCRATCH_IN_BODY, setter=11)),
     "cuda.conditional-form": Witness(Result.NOT_SUPPORTED, OTHER_MODE),
     "cuda.conditional-order": Witness(
         Result.NOT_SUPPORTED, Case(BRANCHES, BRANCHES._replace(steps=BRANCHES.steps[::-1]))

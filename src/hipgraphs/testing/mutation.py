@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hipgraphs.testing.generation import EDGE_KINDS, Dialect, Draw, Generator, holders_of
-from hipgraphs.testing.plans import FIELDS, Case, Plan, Step, Where
+from hipgraphs.testing.plans import FIELDS, SLOTS, Case, Plan, Step, Where
 from hipgraphs.update.result import UpdateResult as Result
 
 Holders = tuple[str, ...]
@@ -256,6 +256,9 @@ def random_change(draw: Draw, dialect: Dialect, max_nodes: int = 6) -> Case:
     """One node of a random plan gets other values."""
     source = Generator(draw, dialect, max_nodes)
     old = source.plan([source.pick(_SETTABLE)])
+    if dialect.conditionals and source.used < SLOTS - 2 and source.rarely(12):  # too rare by chance
+        body = Plan((source.step(source.new_slot(), "memcpy", ("conditional",)),))
+        old = old._replace(steps=(*old.steps, Step(source.new_slot(), "conditional", bodies=(body,))), scratch=1)
     where, level, step = source.pick(settable_steps(old, dialect))
     for _ in range(1 + source.draw(3)):
         step = retuned(source, step, source.pick(FIELDS[step.kind]), "conditional" in holders_of(old, where))

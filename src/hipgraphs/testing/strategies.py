@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.allocation import SPACES, Space, check_request
+from hipgraphs.model.allocation import SPACES, Space
 from hipgraphs.model.buffer import Buffer, as_dtype, placeholder
 from hipgraphs.model.graph import Graph
 from hipgraphs.model.params import as_int
@@ -48,7 +48,7 @@ def buffers(
     """Buffers of up to three axes: whole, pitched or sliced. They are placeholders, or zeros on `device`."""
     spaces, types = _listed("spaces", spaces), [as_dtype(dtype) for dtype in _listed("dtypes", dtypes)]
     for space in spaces:
-        check_request(0, space)
+        placeholder(1, space=space)  # refuses an unknown one
     make = placeholder if device is None else _checked(device).zeros
 
     @st.composite

@@ -39,15 +39,16 @@ def verdict_of(pair: Comparison, findings: Iterable[Finding]) -> Verdict:
 
 
 def setter_is_sound(old: Op, new: Op, profile: Profile) -> bool:
-    """Whether the driver's setter for one node accepts this change, and gets it right."""
-    rules = profile.tests.get(("setter", new.kind), ())
+    """Whether the driver's setter for one node accepts this change, and gets it right, outside a conditional."""
+    rules = [rule for rule in profile.tests.get(("setter", new.kind), ()) if not rule.only_in_conditional]
     return type(old) is type(new) and not any(rule.test and rule.test(old, new) for rule in rules)
 
 
 def check_setter(old: Snapshot, new: Snapshot, path: tuple[int, ...], profile: Profile) -> Verdict:
     """The verdict of the setter for the node at `path`, the only one in which the two graphs differ."""
     (old_level, index), (new_level, _) = old.locate(path), new.locate(path)
-    level = Comparison(old_level, new_level, profile, path[:-1], path[:-1])
+    in_conditional = len(path) > 1 and old.ops[path[0]].kind == "conditional"  # a child cannot hold one
+    level = Comparison(old_level, new_level, profile, path[:-1], path[:-1], in_conditional)
     return verdict_of(Comparison(old, new, profile, old_of=range(len(new.ops))), level.test(index, index, "setter"))
 
 

@@ -14,6 +14,7 @@ from hipgraphs.update.sameness import field_changes
 
 BOOK = RuleBook("cuda", ("cuda",), "measured on driver 580.178.04")
 DOCUMENTED = "documented; the code is not measured"
+SEEN_ONCE = "seen on driver 580.178.04, and in ml-explore/mlx pull 2813; kernels that ignore their cluster run right"
 ALIGN = "If the graphs differ only in the order they were built, hipgraphs.align(old, new) fixes this."
 ANEW = "Instantiate the new graph."
 
@@ -47,7 +48,7 @@ def priority(old: Any, new: Any) -> list[Change]:
     return _config_changes(old, new, "priority")
 
 
-@BOOK.on("kernel", None, "Keep the cluster size, or instantiate the new graph.")
+@BOOK.on("kernel", None, "Keep the cluster size, or instantiate the new graph.", evidence=SEEN_ONCE)
 def cluster(old: Any, new: Any) -> list[Change]:
     """A new cluster size is accepted, but the kernel does not run with it correctly."""
     return _config_changes(old, new, "cluster")
@@ -129,11 +130,18 @@ def copy_to_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
     return [Change(*side) for side in sides if side[1] != side[2] == "pageable"]
 
 
-BODY_PAGEABLE = BOOK.add(
-    "body-pageable", None,
-    "A copy in a conditional's body cannot use pageable memory. An update to such a copy is accepted, and faults.",
-    "Use pinned memory.",
-)  # fmt: skip
+@BOOK.on("memcpy", None, "Use pinned memory.", only_in_conditional=True)
+def body_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A copy in a conditional's body cannot use pageable memory. An update to such a copy is accepted, and faults."""
+    sides = (("dst space", old.dst.space, new.dst.space), ("src space", old.src.space, new.src.space))
+    return [Change(*side) for side in sides if side[2] == "pageable"]
+
+
+@BOOK.on("memcpy", Result.NOT_SUPPORTED, "Update the whole graph.", calls=("setter",), only_in_conditional=True)
+def setter_body_scratch(old: Memcpy, new: Memcpy) -> list[Change]:
+    """In a conditional's body, the setter refuses a copy of scratch memory."""
+    sides = (("dst", old.dst, new.dst), ("src", old.src, new.src))
+    return [Change(*side) for side in sides if side[2].allocation.origin == "scratch"]
 
 
 @BOOK.on("conditional", Result.NOT_SUPPORTED, ANEW)
@@ -143,8 +151,9 @@ def conditional_form(old: Conditional, new: Conditional) -> list[Change]:
 
 
 CONDITIONAL_ORDER = BOOK.add(
-    "conditional-order", Result.NOT_SUPPORTED, "Conditional nodes must be created in the same order.", ALIGN
-)
+    "conditional-order", Result.NOT_SUPPORTED,
+    "Conditional nodes must be created in the same order, counting those in bodies.", ALIGN,
+)  # fmt: skip
 EDGE_KIND = BOOK.add(
     "edge-kind", Result.TOPOLOGY_CHANGED, "An edge must keep its kind, default or programmatic.",
     "Libraries such as cuDNN choose edge kinds by shape: keep one executable for each.",

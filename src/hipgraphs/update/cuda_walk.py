@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Iterator
 
 from hipgraphs.model.launch import KernelLaunch
 from hipgraphs.model.snapshot import Snapshot
-from hipgraphs.model.transfer import Memcpy
 from hipgraphs.update import cuda_rules as rules
 from hipgraphs.update.comparison import UNPAIRED, Comparison, labels
 from hipgraphs.update.rule import Change, Finding
 from hipgraphs.update.sameness import same_wiring
 
+_Numbers = tuple[dict[int, list[int]], dict[int, list[int]]]
 
-def walk(pair: Comparison) -> Iterator[Finding]:
+
+def walk(pair: Comparison, first: tuple[int, int] = (0, 0)) -> Iterator[Finding]:
+    """`first` is the number of the first conditional node at this level of each graph."""
     old, new = pair.old, pair.new
+    numbers = _numbered(old, first[0]), _numbered(new, first[1])
     if len(old.ops) != len(new.ops):
         yield from pair.at_graph(rules.NODE_COUNT, "nodes", len(old.ops), len(new.ops))
     elif same_wiring(old, new):
         pair.old_of = range(len(new.ops))
-        found = {index: findings for index in pair.suspects() if (findings := [*_compare(pair, index, index)])}
+        found = {i: findings for i in pair.suspects() if (findings := [*_compare(pair, i, i, numbers)])}
         for index in visiting_order(new) if len(found) > 1 else found:
             yield from found.get(index, ())
     else:
-        yield from _pair_from_exits(pair)
+        yield from _pair_from_exits(pair, numbers)
 
 
 def visiting_order(graph: Snapshot) -> list[int]:
@@ -37,7 +39,7 @@ def visiting_order(graph: Snapshot) -> list[int]:
     return order
 
 
-def _pair_from_exits(pair: Comparison) -> Iterator[Finding]:
+def _pair_from_exits(pair: Comparison, numbers: _Numbers) -> Iterator[Finding]:
     old, new = pair.old, pair.new
     old_of, new_of = [UNPAIRED] * len(new.ops), [UNPAIRED] * len(old.ops)
     pair.old_of, queue = old_of, []
@@ -59,7 +61,7 @@ def _pair_from_exits(pair: Comparison) -> Iterator[Finding]:
         if len(old_sources) != len(sources):
             yield from pair.at_node(rules.DEPENDENCY_COUNT, before, index, pair.dependency_change(before, index))
         if moved or not (type(a) is KernelLaunch is type(b) and a.config is b.config):
-            yield from _compare(pair, before, index)
+            yield from _compare(pair, before, index, numbers)
         in_order = len(old_sources) == len(sources)
         for old_source, source in zip(old_sources, sources):  # noqa: B905 (a keyword would double this loop's time)
             if has_kinds and (kind := old.edge_kind(old_source, before)) != new.edge_kind(source, index):
@@ -73,7 +75,7 @@ def _pair_from_exits(pair: Comparison) -> Iterator[Finding]:
                 yield from pair.at_node(rules.DEPENDENCY_ORDER, before, index, changes, source)
 
 
-def _compare(pair: Comparison, before: int, index: int) -> Iterator[Finding]:
+def _compare(pair: Comparison, before: int, index: int, numbers: _Numbers) -> Iterator[Finding]:
     old, new = pair.old, pair.new
     old_kind, kind = old.ops[before].kind, new.ops[index].kind
     if old_kind != kind:
@@ -82,13 +84,28 @@ def _compare(pair: Comparison, before: int, index: int) -> Iterator[Finding]:
     if kind == "kernel" and old.device != new.device:
         yield from pair.at_node(rules.KERNEL_DEVICE, before, index, [Change("device", old.device, new.device)])
     yield from pair.test(before, index)
-    if pair.in_conditional and isinstance(op := new.ops[index], Memcpy) and "pageable" in (op.dst.space, op.src.space):
-        change = Change("memory", "not pageable", f"{op.src.space} to {op.dst.space}")
-        yield from pair.at_node(rules.BODY_PAGEABLE, before, index, [change])
-    if kind == "conditional":
-        ranks = bisect_left(old.conditionals, before), bisect_left(new.conditionals, index)
-        if ranks[0] != ranks[1]:
-            yield from pair.at_node(rules.CONDITIONAL_ORDER, before, index, [Change("earlier conditionals", *ranks)])
-    if new.ops[index].bodies:
-        for inner in pair.bodies(before, index):
-            yield from walk(inner)
+    if not new.ops[index].bodies:
+        return
+    own, *firsts = zip(numbers[0].get(before, (0, 0)), numbers[1].get(index, (0, 0)), strict=False)
+    if own[0] != own[1]:
+        yield from pair.at_node(rules.CONDITIONAL_ORDER, before, index, [Change("earlier conditionals", *own)])
+    for inner, first in zip(pair.bodies(before, index), firsts, strict=True):
+        yield from walk(inner, first)
+
+
+def _numbered(graph: Snapshot, first: int) -> dict[int, list[int]]:
+    """For each conditional node, its number and then the first number in each of its bodies.
+
+    The driver numbers them through the whole graph as they are lowered: those of one level, then those in its bodies.
+    """
+    numbers, following = {}, first + len(graph.conditionals)
+    for number, index in enumerate(graph.conditionals, first):
+        numbers[index] = [number]
+        for body in graph.ops[index].bodies:
+            numbers[index].append(following)
+            following += _count_conditionals(body)
+    return numbers
+
+
+def _count_conditionals(graph: Snapshot) -> int:
+    return len(graph.conditionals) + sum(map(_count_conditionals, graph.bodies))

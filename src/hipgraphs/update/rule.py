@@ -43,6 +43,7 @@ class Rule:
     kind: str | None = None
     test: Test | None = None
     even_if_refused: bool = False
+    only_in_conditional: bool = False
 
     def __repr__(self) -> str:
         return f"<rule {self.id}>"

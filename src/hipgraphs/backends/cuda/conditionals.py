@@ -9,6 +9,7 @@ import struct
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.lowering import Lowering
 from hipgraphs.backends.protocol import Memory
+from hipgraphs.backends.scratch import scratch_of
 from hipgraphs.model.kernel import Kernel
 from hipgraphs.model.launch import KernelLaunch
 from hipgraphs.model.nested import Conditional, SetCondition
@@ -74,6 +75,8 @@ class ConditionalLowering(Lowering):
         return node
 
     def can_set(self, op: Op) -> bool:
+        if self._conditions and op.kind == "memcpy" and scratch_of(op):  # the setter refuses that in a body
+            return False
         return not isinstance(op, SetCondition) and super().can_set(op)
 
     def node_call(self, op: Op) -> NodeCall:
