@@ -201,6 +201,7 @@ def a_fork_launches_after_streams_were_closed(instantiate):
     """The graph's own streams all get the hardware queue of the launch stream, which has the fewest users."""
     relay, streams = Relay(), [hg.device("hip").stream() for _ in range(32)]
     relay.read(relay.first)
+    relay.g.add_edge(relay.g.empty(after=()), relay.first)  # as a chain it would not start at its first node
     for stream in streams[12::4]:
         stream.close()
     exe = instantiate(relay.g)

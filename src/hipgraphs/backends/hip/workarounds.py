@@ -103,10 +103,10 @@ def guard(
 ) -> Guarded:
     builder = _Builder(disabled, rewrite, describe, graph.device)
     builder.inline(graph, ())
+    builder.start_at_one_root()
     if version == (6, 4):
         builder.chain()
     else:
-        builder.start_at_one_root()
         builder.limit_successors()
     return Guarded(builder.snapshot(), builder.places)
 
@@ -174,7 +174,8 @@ class _Builder:
     def chain(self) -> None:
         """6.4 crashes at the launch of a fork if the graph's own streams share a hardware queue with the launch's.
 
-        Which queue a stream gets depends on every other stream of the process. A chain needs no stream of its own.
+        Which queue a stream gets depends on every other stream of the process. A chain that starts at the first node
+        needs no stream of its own.
         """
         order = self.snapshot().order
         self.sources, self.targets = order[:-1], order[1:]
