@@ -99,7 +99,7 @@ class Allocation:
         return cls(address, nbytes, space, check_ordinal(device), origin=origin, pitched=pitched, name=name)
 
 
-def check_request(nbytes: int, space: object, name: object) -> None:
+def check_request(nbytes: int, space: object, name: object = None) -> None:
     if name is not None and not isinstance(name, str):
         raise ArgumentError(f"a name is a string, not {type(name).__name__}")
     if space not in SPACES:
