@@ -14,7 +14,7 @@ import pytest
 import hipgraphs as hg
 from hipgraphs.backends.hip import segments
 from tests.hip.raw import EVERY_VERSION, Raw, guarded, launch_newest_first, needs_version, status_in_a_child
-from tests.runtime.kernels import ONE, add, bump, nothing, put
+from tests.runtime.kernels import ONE, add, bump, count, nothing, put
 
 pytestmark = pytest.mark.standin
 FAULTS, CRASHES = {}, {}
@@ -83,6 +83,23 @@ def a_second_root_waits_for_the_launch_before(instantiate):
     with hsa_standin.trace() as events:
         launch_newest_first(exe, times=2)
     return ["add" in event.symbol for event in events] == [False, False, True] * 2
+
+
+@fault("7.2")
+def later_work_waits_for_every_exit(instantiate):
+    g, reader, x, y = hg.Graph(), hg.Graph(), zeros(), zeros()
+    root = g.empty()
+    for leaves in (3, 2, 2, 2):
+        branch = g.empty(after=root)
+        for _ in range(leaves):
+            g.kernel(count, x, **ONE, after=branch)
+    reader.kernel(add, y, x, x, 1, **ONE)
+    exe, reader = instantiate(g), guarded(reader)
+    with hsa_standin.reversed_schedule():
+        exe.launch()
+        reader.launch()
+        exe.device.backend.synchronize(None)
+    return y.numpy() == 18
 
 
 def an_event_is_recorded_after_all_of_its_dependencies(instantiate):
@@ -225,11 +242,11 @@ def an_event_outlives_the_executable_that_recorded_it(instantiate):
     return y.numpy() == 1
 
 
-def long_way(y, count):
+def long_way(y, length):
     g = hg.Graph()
     last = g.kernel(bump, y, 1, **ONE, name="first")
     g.empty(after=last)
-    for _ in range(count - 1):
+    for _ in range(length - 1):
         last = g.add(last.op, [last])
     return g
 

@@ -108,6 +108,8 @@ def guard(
         builder.chain()
     else:
         builder.limit_successors()
+    if version >= (7, 0):
+        builder.end_at_one_exit()
     return Guarded(builder.snapshot(), builder.places)
 
 
@@ -189,6 +191,13 @@ class _Builder:
         self.places = {path: place + 1 for path, place in self.places.items()}
         self.sources = [source + 1 for source in self.sources] + [0] * len(roots)
         self.targets = [target + 1 for target in self.targets + roots]
+
+    def end_at_one_exit(self) -> None:
+        """7.2 can let later work on the stream start while one of several exits has yet to run."""
+        exits = self.snapshot().exits
+        if len(exits) > 1:
+            self.sources += exits
+            self.targets += [self.add(_EMPTY)] * len(exits)
 
     def limit_successors(self) -> None:
         """Fan out through a tree of empty nodes."""
