@@ -71,7 +71,7 @@ def solver_row(device, side):
     for way in ways.values():
         way()
         assert solver.iterations.numpy() == iterations and np.array_equal(solver.x.numpy(), x)
-    timings = interleave({name: timed(way) for name, way in ways.items()}, rounds=5, warm_up=0)
+    timings = interleave({name: timed(way) for name, way in ways.items()}, rounds=3, warm_up=0)
     row = Row(f"solver, {side} by {side}, {iterations:,} iterations", len(solver.step), timings)
     row.speed_up(ONE_BY_ONE)
     row.speed_up(UNTESTED)

@@ -31,7 +31,7 @@ class Bench:
         self.stream = cupy.cuda.Stream()
         self.torch_stream = torch.cuda.ExternalStream(self.stream.ptr)
 
-    def sampler(self, launch, repeats=REPEATS, launches=2):
+    def sampler(self, launch, repeats=REPEATS, launches=1):
         def sample():
             with self.stream, torch.cuda.stream(self.torch_stream):
                 launch()  # the GPU is busy by the time that the clock starts
@@ -44,7 +44,7 @@ class Bench:
 
         return sample
 
-    def ours(self, add_to, repeats=REPEATS, launches=2):
+    def ours(self, add_to, repeats=REPEATS, launches=1):
         graph = hg.Graph()
         for _ in range(repeats):
             add_to(graph)
@@ -75,7 +75,7 @@ class Bench:
         target = torch.empty_like(source)
         return {
             "copy node": self.ours(lambda graph: graph.memcpy(target, source)),
-            "copy call": self.sampler(lambda: target.copy_(source), repeats=1, launches=2 * REPEATS),
+            "copy call": self.sampler(lambda: target.copy_(source), repeats=1, launches=REPEATS),
         }
 
 
@@ -101,7 +101,7 @@ def elementwise_row(bench, expression, first, second, peak):
         "PyTorch": bench.pytorch(lambda: PYTORCH[expression](out, **operands)),
         "CuPy": bench.cupy(lambda: cupy_kernel(expression)(*arrays)),
     }
-    timings = interleave(samplers | bench.copies(nbytes), rounds=9, warm_up=1)
+    timings = interleave(samplers | bench.copies(nbytes), rounds=5, warm_up=1)
     ours, pytorch, cupy_ = (timings[name].median for name in samplers)
     misses = {"bandwidth": nbytes / ours < 0.9 * peak, "PyTorch": ours > pytorch, "CuPy": ours > cupy_}
     return [
@@ -123,7 +123,7 @@ def other_rows(bench, peak):
     cases = {
         "float16 (256, 128, 56, 56) with the same": (images, images.clone()),
         "float16 (256, 128, 56, 56) with (1, 128, 1, 1)": (images, images[:1, :, :1, :1].clone()),
-        "uint8 (16384, 16384) with the same": tuple(square.new_ones(2, 16384, 16384, dtype=torch.uint8)),
+        "uint8 (16384, 16384) with the same": tuple(square.new_ones((2, 16384, 16384), dtype=torch.uint8)),
         "float32 (8192, 8191) with a slice `[:, 1:]`": (square[:, 1:].contiguous(), square[:, 1:]),
         "float32 (8192, 8192) with a transpose": (square.clone(), square.T),
     }
