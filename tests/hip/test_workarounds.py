@@ -88,18 +88,17 @@ def a_second_root_waits_for_the_launch_before(instantiate):
 @fault("7.2")
 def later_work_waits_for_every_exit(instantiate):
     g, reader, x, y = hg.Graph(), hg.Graph(), zeros(), zeros()
-    root = g.empty()
-    for leaves in (3, 2, 2, 2):
-        branch = g.empty(after=root)
-        for _ in range(leaves):
-            g.kernel(count, x, **ONE, after=branch)
+    root, exits = g.empty(), [g.empty(after=())] + [g.kernel(count, x, **ONE, after=()) for _ in range(8)]
+    for start, branch in enumerate([g.empty(after=root) for _ in range(4)]):
+        for node in exits[start::4]:
+            g.add_edge(branch, node)
     reader.kernel(add, y, x, x, 1, **ONE)
     exe, reader = instantiate(g), guarded(reader)
     with hsa_standin.reversed_schedule():
         exe.launch()
         reader.launch()
         exe.device.backend.synchronize(None)
-    return y.numpy() == 18
+    return y.numpy() == 16
 
 
 def an_event_is_recorded_after_all_of_its_dependencies(instantiate):

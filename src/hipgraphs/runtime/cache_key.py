@@ -56,7 +56,7 @@ class _Rules:
         return Key(wiring, tuple([tuple(self._fixed(op)) for op in graph.ops]))
 
     def _fixed(self, op: Op) -> Iterator[Fixed]:
-        yield "node type", type(op)
+        yield "node type", type(op).__name__
         if type(op) is KernelLaunch:
             config = op.config
             yield "kernel attributes", (config.cooperative, config.cluster, self.cuda and config.priority)
