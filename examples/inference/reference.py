@@ -4,7 +4,7 @@ import numpy as np
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from inference.compiler import attributes
+from inference.compiler import ModelError, attributes
 
 
 def evaluate(graph, values, loop_limit):
@@ -19,9 +19,16 @@ def evaluate(graph, values, loop_limit):
         elif node.op_type == "Loop":
             results = _loop(attributes(node)["body"], values, loop_limit, *inputs)
         else:
-            results = ReferenceEvaluator(node).run(None, dict(zip(node.input, inputs, strict=True)))
+            results = _operate(node, inputs)
         values.update(zip(node.output, map(np.asarray, results), strict=False))
     return [values[output.name] for output in graph.output]
+
+
+def _operate(node, inputs):
+    try:
+        return ReferenceEvaluator(node).run(None, dict(zip(node.input, inputs, strict=True)))
+    except (LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(f"it cannot be checked: onnx's own {node.op_type} refuses a node: {error!r}") from None
 
 
 def _loop(body, outer, loop_limit, trips, condition, *carried):

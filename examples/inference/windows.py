@@ -58,10 +58,14 @@ def conv(scope, x, w, bias=None, *, group=1, kernel_shape=None, **window):
         raise ValueError(f"the filter {w.shape} does not fit the input {x.shape} in {group} group(s)")
     if bias and bias.shape != (filters,):
         raise ValueError(f"the bias {bias.shape} does not fit {filters} filter(s)")
+    if any(tensor and tensor.batch_axis is not None for tensor in (w, bias)):
+        raise ValueError("the number of filters cannot be dynamic")
     return _slide(scope, CONV, [x, w, bias], filters, group, taps, **window)
 
 
 def max_pool(scope, x, *, kernel_shape, storage_order=0, **window):
+    if any(pad >= taps for pad, taps in zip(window.get("pads") or [], 2 * kernel_shape, strict=False)):
+        raise ValueError("its pads must be smaller than its window")
     return _slide(scope, MAX_POOL, [x], x.shape[1], 1, kernel_shape, **window)
 
 

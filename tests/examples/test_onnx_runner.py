@@ -131,8 +131,8 @@ def test_a_file_runs_with_shapes_from_the_command_line(chosen, tmp_path, capsys)
     assert "batch 2: '2' (2, 2, 2, 2)" in capsys.readouterr().out
 
 
-def one_node(node):
-    return models.from_text(f"(float[1,1,4,4] x) => (float y) {{ y = {node} }}").SerializeToString()
+def one_node(node, batch=1):
+    return models.from_text(f"(float[{batch},1,4,4] x) => (float y) {{ y = {node} }}").SerializeToString()
 
 
 def short_of_weights():
@@ -154,6 +154,8 @@ def short_of_weights():
         (one_node("Relu(z)"), "named 'z'"),
         (one_node("Add(x)"), "the Add node that makes ['y']"),
         (one_node("MaxPool <kernel_shape = [5, 5]> (x)"), "the window [5, 5] is larger than the input [4, 4]"),
+        (one_node("MaxPool <kernel_shape = [2, 2], pads = [2, 0, 0, 0]> (x)"), "pads must be smaller"),
+        (one_node("Conv (x, x)", batch="?"), "the number of filters cannot be dynamic"),
         (one_node("Conv <flavour = 1> (x, x)"), "flavour"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
