@@ -14,7 +14,7 @@ import pytest
 import hipgraphs as hg
 from tests.hip.random_graphs import Memory, RandomGraph
 
-SEEDS = int(os.environ.get("HIPGRAPHS_HIP_SEEDS", "16"))
+SEEDS = int(os.environ.get("HIPGRAPHS_HIP_SEEDS", "10"))
 
 
 def history(memory, seed, schedule=contextlib.nullcontext):

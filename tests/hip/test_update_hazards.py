@@ -4,6 +4,7 @@ A case gives the old graph, the new one, a buffer, and what a launch of each gra
 """
 
 import ctypes
+import gc
 
 import hsa_standin
 import numpy as np
@@ -188,6 +189,8 @@ BOUND = MIN_WRITES * 512 + 2**18
 
 def growth(write, writes):
     """The most that device memory grew by, over this many writes to kernel nodes."""
+    gc.collect()  # or what earlier tests dropped would be freed on the way, and hide some
+    hg.device("hip").synchronize()
     start, most = hsa_standin.device_memory().bytes, 0
     for step in range(writes // KERNELS):
         write(step)
@@ -201,6 +204,7 @@ def bumps(y, by):
 
 @pytest.fixture(scope="module")
 def leak_of_one_ration():
+    """What the raw runtime leaks in as many writes as an executable is allowed, and then in twice as many."""
     g = bumps(zeros(1), 1)
     exe = Raw(g)
     first, later = growth(lambda _: exe.update(g), MIN_WRITES), growth(lambda _: exe.update(g), 2 * MIN_WRITES)
@@ -222,5 +226,5 @@ def test_an_executable_is_renewed_before_the_leak_passes_its_bound(way, leak_of_
         "set": lambda step: exe.set(by=1 + step % 2),
         "change": lambda step: [exe.change(f"k{n}", by=1 + step % 2) for n in range(KERNELS)],
     }.get(way, lambda step: getattr(exe, way)(graphs[step % 2]))
-    assert growth(write, 2 * MIN_WRITES) <= min(leak_of_one_ration[0] + 2**19, BOUND)
+    assert growth(write, 2 * MIN_WRITES) <= min(0.7 * leak_of_one_ration[1], BOUND)
     assert after_launch(exe, y) == [2 * KERNELS]

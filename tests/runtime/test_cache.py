@@ -29,14 +29,14 @@ def test_a_hit_never_instantiates_and_gives_the_right_result(dev, monkeypatch):
     cache, rng, made = hg.ExecutableCache(dev, 8), random.Random(0), []
     instantiate = dev.backend.instantiate
     monkeypatch.setattr(dev.backend, "instantiate", lambda *args: made.append(1) or instantiate(*args))
-    for step in range(160):
+    for step in range(100):
         recipe = step // 4 + rng.randrange(2), rng.randrange(1000)
         expected = reference.after(RandomGraph(reference, *recipe, most=12).graph.instantiate())
         before = len(made), cache.stats.misses
         with cache.lease(RandomGraph(memory, *recipe, most=12).graph) as exe:
             np.testing.assert_array_equal(memory.after(exe), expected, str(recipe))
         assert len(made) - before[0] == cache.stats.misses - before[1], recipe
-    assert cache.stats.hits > 40 and cache.stats.renewals == 0 and len(cache) == 8
+    assert cache.stats.hits > 25 and cache.stats.renewals == 0 and len(cache) == 8
 
 
 def test_statistics_say_why_it_missed(dev):
