@@ -151,6 +151,11 @@ class Buffer:
         allocation = self.readable()
         if allocation.readonly:
             raise GraphError(f"{self} is read-only")
+        values = host_values(values, self.dtype)
+        try:
+            values = np.broadcast_to(values, self.shape)
+        except ValueError:
+            raise GraphError(f"values of shape {values.shape} cannot be broadcast to {self}") from None
         if allocation.space != "device" or allocation.home is None:
             self.numpy()[...] = values
             return
@@ -216,10 +221,13 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def host_values(values: ArrayLike, dtype: DTypeLike | None) -> np.ndarray[Any, Any]:
+    """A contiguous array in the machine's byte order."""
+    wanted = None if dtype is None else as_dtype(dtype)
     try:
-        return np.asarray(values, dtype, order="C")
+        array = np.asarray(values, wanted, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(f"the values do not make an array: {error}") from None
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def pitched_rows(shape: Shape, dtype: np.dtype[Any], space: Space) -> tuple[int, int]:
