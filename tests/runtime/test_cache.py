@@ -25,6 +25,14 @@ def launch(cache, graph):
 
 
 def test_a_hit_never_instantiates_and_gives_the_right_result(dev, monkeypatch):
+    check_random_leases(dev, monkeypatch)
+
+
+def test_the_same_holds_under_the_rules_of_cuda_alone(monkeypatch):
+    check_random_leases(hg.device("cpu", driver="cuda"), monkeypatch)
+
+
+def check_random_leases(dev, monkeypatch):
     memory, reference = Memory(dev), Memory(hg.device("cpu"))
     cache, rng, made = hg.ExecutableCache(dev, 8), random.Random(0), []
     instantiate = dev.backend.instantiate

@@ -38,10 +38,11 @@ class Key:
 
 
 def key_of(graph: Snapshot, vendors: Collection[str]) -> Key:
-    hip = "hip" in vendors
-    # New conditional nodes need a whole update, and HIP's is unsound for children and 2D memsets.
-    patch_only = hip and bool(graph.conditionals) and any(_needs_patching(op) for _, _, op in graph.walk())
-    return _Rules("cuda" in vendors, hip, hip and Alloc in graph.op_types, patch_only).key(graph)
+    cuda, hip, has_scratch = "cuda" in vendors, "hip" in vendors, Alloc in graph.op_types
+    # Only a whole update can bring new scratch or conditional nodes, and some graphs can take none.
+    ops = (op for _, _, op in graph.walk()) if has_scratch or graph.conditionals else ()
+    patch_only = any((hip and _hip_cannot_update(op)) or (cuda and _cuda_cannot_update(op)) for op in ops)
+    return _Rules(cuda, hip, has_scratch and (hip or patch_only), patch_only).key(graph)
 
 
 @attrs.frozen
@@ -49,7 +50,7 @@ class _Rules:
     cuda: bool
     hip: bool
     fixed_scratch: bool
-    fixed_conditions: bool
+    patch_only: bool
 
     def key(self, graph: Snapshot) -> Key:
         wiring = graph.sources, graph.targets, frozenset(graph.edge_kinds.items()), graph.exit_order, graph.device
@@ -67,17 +68,22 @@ class _Rules:
         elif type(op) is Memcpy:
             yield "memcpy memory", (op.direction, _memory(op.dst), _memory(op.src))
             yield "2D or 3D memcpy", (op.flat, self.cuda and not op.is_1d and _values(op))
+            yield "memcpy of scratch", self.cuda and self.patch_only and bool(scratch_of(op)) and _values(op)
         elif type(op) is Conditional:
             yield "conditional form", (op.mode, len(op.bodies))
-        elif type(op) is SetCondition and self.fixed_conditions:
-            yield "conditional beside a child or a 2D memset", _values(op)
+        elif type(op) is SetCondition and self.patch_only:
+            yield "conditional node", _values(op)
         if self.fixed_scratch and not op.bodies:
             yield "scratch buffer", tuple(scratch.address for scratch in scratch_of(op))
         for body in op.bodies:
             yield op.kind, self.key(body)
 
 
-def _needs_patching(op: Op) -> bool:
+def _cuda_cannot_update(op: Op) -> bool:
+    return type(op) is Memset and op.dst.allocation.origin == "scratch"
+
+
+def _hip_cannot_update(op: Op) -> bool:
     return type(op) is Child or (type(op) is Memset and op.is_2d)
 
 
