@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from hipgraphs.model.ancestry import Ancestry
 from hipgraphs.model.op import Empty
 from hipgraphs.passes.plan import Plan, Step, depth_first, successors_of
 
-_MAX_SHORTCUTS = 16
+_FORKS_AT_ONCE = 8192
+"""Each node holds a bit for each of these, so this bounds the memory."""
 
 
 def pruned(plan: Plan) -> Plan:
@@ -17,11 +17,19 @@ def pruned(plan: Plan) -> Plan:
 
 def without_redundant_edges(plan: Plan) -> Plan:
     """Only default edges count: a path through a programmatic edge does not wait for its first kernel to end."""
-    ancestry, reduced = Ancestry(), []
-    for step in plan:
-        after = ancestry.latest(step.after) if len(step.after) > 1 else step.after
-        ancestry.append(tuple(step.after if len(step.after) < _MAX_SHORTCUTS else after))
-        reduced.append(step.with_after(after))
+    successors, reduced = successors_of(plan), list(plan)
+    forks = [index for index, targets in enumerate(successors) if len(targets) > 1]  # only these can have one
+    for start in range(0, len(forks), _FORKS_AT_ONCE):
+        bits = {fork: 1 << place for place, fork in enumerate(forks[start : start + _FORKS_AT_ONCE])}
+        forks_before: dict[int, int] = {}
+        for index in range(forks[start] + 1, max(max(successors[fork]) for fork in bits) + 1):
+            after, direct, indirect = reduced[index].after, 0, 0
+            for source in after:
+                direct |= bits.get(source, 0)
+                indirect |= forks_before.get(source, 0)
+            if direct & indirect:
+                reduced[index] = reduced[index].with_after([s for s in after if not bits.get(s, 0) & indirect])
+            forks_before[index] = direct | indirect
     return reduced
 
 
