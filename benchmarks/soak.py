@@ -109,7 +109,8 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1.0, help=f"of {STEPS:,} steps and {CYCLES:,} cycles")
     scale, dev = parser.parse_args().scale, hg.device()
     runs = (rebind_and_launch, STEPS), (build_update_destroy, CYCLES)
-    return int(not all([soak(dev, work, int(count * scale)) for work, count in runs]))
+    passed = [soak(dev, work, int(count * scale)) for work, count in runs]
+    return int(not all(passed))
 
 
 if __name__ == "__main__":
