@@ -50,6 +50,7 @@ _RARITY = {"cooperative": 8, "cluster": 6, "priority": 4, "unified": 4, "boxed":
 class Dialect(NamedTuple):
     """What a driver can be given. The default is everything, for graphs that are only checked."""
 
+    only_checked: bool = True
     conditionals: bool = True
     clusters: bool = True
     edge_kinds: bool = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hipgraphs.testing.generation import EDGE_KINDS, Dialect, Draw, Generator, holders_of
 from hipgraphs.testing.plans import FIELDS, SLOTS, Case, Plan, Step, Where
@@ -167,9 +167,18 @@ def _page_out(source: Generator, plan: Plan, holders: Holders) -> Plan:
     return plan.with_step(source.pick(copies)._replace(memory="pageable")) if copies else plan
 
 
-def _set_scratch(source: Generator, plan: Plan, holders: Holders) -> Plan:
-    step = source.pick([step for step in plan.steps if step.kind == "memset"])
-    return plan.with_step(step._replace(memory="scratch"))
+def _become(kind: str, **fields: Any) -> Edit:
+    """The level's first step of that kind gets just these fields."""
+
+    def edit(source: Generator, plan: Plan, holders: Holders) -> Plan:
+        return plan.with_step(Step(min(step.slot for step in plan.steps if step.kind == kind), kind, **fields))
+
+    return edit
+
+
+def _aimed(kind: str, feature: str, old: dict[str, Any], new: dict[str, Any]) -> Mutation:
+    """For a hazard that chance seldom finds."""
+    return Mutation(_become(kind, **old | new), (), 1, (kind,), feature, True, _become(kind, **old))
 
 
 def _any_retune(source: Generator, plan: Plan, holders: Holders) -> Plan:
@@ -210,7 +219,10 @@ MUTATIONS = (
     Mutation(_change_edge_kind, _TOPOLOGY, 2, _TRIPLE, "edge_kinds"),
     Mutation(_move, (Result.UNSUPPORTED_FUNCTION_CHANGE,), 1, (), "two_devices", whole=True),
     Mutation(_resize_scratch, (), 1, whole=True),
-    Mutation(_set_scratch, (Result.ERROR,), 1, ("memset",), "pools", True, _with_scratch),
+    Mutation(_become("memset", memory="scratch"), (Result.ERROR,), 1, ("memset",), "pools", True, _with_scratch),
+    _aimed("memcpy", "pools", {"memory": "pinned", "source": "managed"}, {"memory": "pageable"}),
+    _aimed("memcpy", "only_checked", {"memory": "pinned"}, {"source": "peer"}),
+    _aimed("memset", "only_checked", {"memory": "pitched", "height": 2, "element": 2, "padding": 4}, {"width": 5}),
     Mutation(_in_child(_page_out, "conditional"), (), 1, ("conditional",), "pageable_in_bodies", True, _copy_in_body),
 )
 
@@ -257,7 +269,7 @@ def random_change(draw: Draw, dialect: Dialect, max_nodes: int = 6) -> Case:
     source = Generator(draw, dialect, max_nodes)
     old = source.plan([source.pick(_SETTABLE)])
     if dialect.conditionals and source.used < SLOTS - 2 and source.rarely(12):  # too rare by chance
-        body = Plan((source.step(source.new_slot(), "memcpy", ("conditional",)),))
+        body = Plan((Step(source.new_slot(), "memcpy", source.pick(("scratch", "device"))),))
         old = old._replace(steps=(*old.steps, Step(source.new_slot(), "conditional", bodies=(body,))), scratch=1)
     where, level, step = source.pick(settable_steps(old, dialect))
     for _ in range(1 + source.draw(3)):

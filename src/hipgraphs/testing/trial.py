@@ -70,11 +70,9 @@ def dialect_of(device: Device) -> Dialect:
     backend: Any = device.backend
     two_devices = peer_of(device) is not None
     if device.kind != "cuda":
-        return Dialect(
-            False, False, False, False, two_devices, nested_setters=False, pageable_in_bodies=False, any_boxes=False
-        )
+        return Dialect._make(False for _ in Dialect._fields)._replace(two_devices=two_devices)
     hopper = int(backend.arch.removeprefix("sm_")) >= 90
-    return Dialect(clusters=hopper, edge_kinds=hopper, two_devices=two_devices)
+    return Dialect(only_checked=False, clusters=hopper, edge_kinds=hopper, two_devices=two_devices)
 
 
 def predict(case: Case, pair: Pair, driver: str, without: tuple[str, ...] = ()) -> Verdict:
