@@ -10,7 +10,6 @@ from tests.formats.examples import DATA, answer, packed
 
 CASES = packed("cuda_dumps.jsonl.gz")
 POOLED = {"memcpy-7-8", "memcpy-8-7", "memcpy-8-9", "memcpy-9-8"}
-SCRATCH = {"scratch", "scratch-to-plain"}
 VERBOSE = ("1", "3")
 
 
@@ -28,16 +27,10 @@ def test_verbose_dumps_get_the_drivers_verdict():
         name
         for name, case in CASES.items()
         for flags in VERBOSE
-        if name not in SCRATCH and flags in case["old"] and not agrees(verdict_on(case, flags), case)
+        if flags in case["old"] and not agrees(verdict_on(case, flags), case)
     }
     assert len(CASES) == 695 and wrong == POOLED
     assert all("comes from a pool" in str(verdict_on(CASES[name], "1").unknowns) for name in POOLED)
-
-
-@pytest.mark.xfail(reason="the checker has no rule for the ERROR that CUDA gives a memset of scratch memory")
-@pytest.mark.parametrize("name", sorted(SCRATCH))
-def test_a_memset_of_scratch_memory_gets_the_drivers_verdict(name):
-    assert agrees(verdict_on(CASES[name], "1"), CASES[name])
 
 
 def test_a_plain_dump_is_right_or_says_what_it_lacks():

@@ -153,8 +153,8 @@ def test_any_text_is_read_or_refused_with_a_graph_error():
 
 @pytest.mark.parametrize("piece", ["(", "{", "/*", '"\\', 'R"(', "a::", "[[", "namespace a {", "int*", "<", "()"])
 def test_reading_is_linear_on_awkward_text(piece):
-    start = time.process_time()
+    start = time.thread_time()
     for source in (piece * 20_000, f"__global__ void k({piece * 20_000}) {{}}"):
         with contextlib.suppress(GraphError):
             Kernel(source, "k")
-    assert time.process_time() - start < 2
+    assert time.thread_time() - start < 2

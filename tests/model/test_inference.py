@@ -1,5 +1,4 @@
 import random
-import time
 import tracemalloc
 
 import numpy as np
@@ -11,6 +10,7 @@ from hipgraphs.model.graph import Graph
 from hipgraphs.model.op import Event
 from hipgraphs.model.params import Param
 from tests.model.examples import axpy, edges, floats
+from tests.timing import cpu_seconds
 
 SIZE = 96
 
@@ -186,11 +186,9 @@ def built(steps):
 @pytest.mark.parametrize("shape", [chain, fan, fill_and_reread, read_whole_then_write_slices, read_slices_then_whole])
 def test_building_is_near_linear(shape):
     def seconds_per_node(count):
-        steps, start = shape(count), time.process_time()
-        built(steps)
-        return (time.process_time() - start) / count
+        return cpu_seconds(built, shape(count)) / count
 
-    assert min(seconds_per_node(6400) for _ in range(2)) < 6 * seconds_per_node(200)
+    assert seconds_per_node(6400) < 6 * seconds_per_node(200)
 
 
 @pytest.mark.parametrize("shape", [chain, fan, fill_and_reread])

@@ -89,11 +89,11 @@ def test_the_deepest_nesting_works_and_no_deeper():
 
 
 def test_children_that_multiply_past_the_limit_are_refused_quickly():
-    g, start = holding(lambda g: g.memset(floats(), 0)), time.process_time()
+    g, start = holding(lambda g: g.memset(floats(), 0)), time.thread_time()
     with pytest.raises(GraphError, match=f"limited to {MAX_NODES:,} nodes"):
         for _ in range(40):
             g = wrapped(g, times=2)
-    assert time.process_time() - start < 1
+    assert time.thread_time() - start < 1
 
 
 def test_binding_moves_every_view_and_leaves_the_original():

@@ -1,6 +1,5 @@
 import itertools
 import random
-import time
 
 import networkx as nx
 import pytest
@@ -8,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hipgraphs as hg
+from tests.timing import cpu_seconds
 
 DATA, SPARE = hg.placeholder(64, name="data"), hg.placeholder(64, name="spare")
 
@@ -159,9 +159,11 @@ def distant_writer(graph, count):
 
 
 @pytest.mark.parametrize("shape", [chain, fan, slices, readers_then_slices, growing_prefixes, distant_writer])
-def test_large_graphs_take_about_as_long_as_building_them(shape):
-    start, graph = time.process_time(), hg.Graph()
-    shape(graph, 3000)
-    built = time.process_time()
-    assert hg.find_races(graph) == []
-    assert time.process_time() - built < 15 * (built - start)
+def test_finding_races_is_near_linear(shape):
+    def seconds_per_node(count):
+        graph = hg.Graph()
+        shape(graph, count)
+        assert hg.find_races(graph) == []
+        return cpu_seconds(lambda: hg.find_races(graph.copy())) / count
+
+    assert seconds_per_node(2400) < 5 * seconds_per_node(150)

@@ -1,13 +1,12 @@
 """Scratch memory, and sizes that follow a parameter."""
 
-import time
-
 import numpy as np
 import pytest
 
 import hipgraphs as hg
 from hipgraphs.backends.scratch import plan_scratch
 from tests.runtime.kernels import ONE, add, put
+from tests.timing import cpu_seconds
 
 N = 64
 WIDE = {"grid": 1, "block": N}
@@ -96,12 +95,13 @@ def test_a_change_or_a_new_buffer_cannot_use_scratch_outside_its_life(dev):
 
 
 def test_checking_and_sharing_are_near_linear():
-    cpu, seconds = hg.device("cpu"), []
-    for rounds in (10, 200, 2000):
-        g, start = doubling(cpu.zeros(N, "i4"), rounds), time.process_time()
-        g.instantiate(cpu)
-        seconds.append(time.process_time() - start)
-    assert seconds[2] < 40 * seconds[1]
+    cpu = hg.device("cpu")
+
+    def seconds(rounds):
+        g = doubling(cpu.zeros(N, "i4"), rounds)
+        return cpu_seconds(lambda: g.copy().instantiate(cpu))
+
+    assert seconds(1000) < 40 * seconds(100)
 
 
 def test_one_executable_serves_every_size(dev):

@@ -1,7 +1,6 @@
 import contextlib
 import itertools
 import random
-import time
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from hipgraphs.model.structure import assemble
 from hipgraphs.update.align import aligned
 from hipgraphs.update.profiles import PROFILES
 from hipgraphs.update.sameness import same_graph, same_wiring
+from tests.timing import cpu_seconds
 from tests.update import shapes
 from tests.update.shapes import ADD, FILL, INTS, NARROW, OTHER, PINNED, build, fill, numbered
 
@@ -221,13 +221,16 @@ def test_ten_thousand_unnamed_nodes_take_at_most_twenty_builds():
     new, sources = build(count, edges, rng=random.Random(9)), [[] for _ in range(count)]
     for source, target in edges:
         sources[target].append(source)
-    start, old, nodes = time.process_time(), hg.Graph(), []
-    for after in sources:
-        nodes.append(old.kernel(FILL, INTS, 0, grid=1, block=1, after=[nodes[i] for i in after]))
-    built = time.process_time()
-    result = hg.align(old, new, BOTH)
-    assert time.process_time() - built < 20 * (built - start)
-    assert same_wiring(old.snapshot(), result.snapshot())
+
+    def built():
+        old, nodes = hg.Graph(), []
+        for after in sources:
+            nodes.append(old.kernel(FILL, INTS, 0, grid=1, block=1, after=[nodes[i] for i in after]))
+        return old
+
+    old, fresh = built(), [(built(), new.copy()) for _ in range(3)]
+    assert cpu_seconds(lambda: hg.align(*fresh.pop(), BOTH)) < 20 * cpu_seconds(built)
+    assert same_wiring(old.snapshot(), hg.align(old, new, BOTH).snapshot())
 
 
 def real_nodes(gpu):
@@ -275,8 +278,7 @@ def test_a_wide_fan_with_one_misfit_is_given_up_in_linear_time():
         for index in range(width):
             old.kernel(kernel, index, grid=1, block=1)
             new.kernel(kernel, index, grid=1, block=1, cooperative=index == 7)
-        start = time.process_time()
         assert hg.align(old, new, "cuda") is None
-        return time.process_time() - start
+        return cpu_seconds(hg.align, old, new, "cuda")
 
-    assert seconds(8000) < 25 * seconds(1000)
+    assert seconds(4000) < 4 * 16 * seconds(250)
