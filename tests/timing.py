@@ -5,7 +5,7 @@ import time
 
 
 def cpu_seconds(work, *arguments):
-    """The least of three runs. What other tests left is hidden from the garbage collector, whose pauses it would set."""
+    """The least of three runs. What other tests left is hidden from the garbage collector."""
     gc.freeze()
     try:
         return min(_once(work, arguments) for _ in range(3))
