@@ -227,7 +227,7 @@ def test_programmatic_edges_run_in_order(dev):
     y = dev.zeros(1, "i4")
     g = hg.Graph()
     first, second, third = (g.kernel(bump, y, by, **ONE, after=()) for by in (1, 2, 4))
-    g.add_edge(first, second, kind="programmatic-at-end" if dev.kind != "cuda" else "default")
+    g.add_edge(first, second)
     g.add_edge(second, third)
     g.add_edge(third, g.kernel(nothing, **ONE, after=()), kind="programmatic")
     run(g, dev)

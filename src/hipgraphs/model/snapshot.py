@@ -27,7 +27,6 @@ Path = tuple[int, ...]
 EDGE_KINDS = {
     "default": (0, 0),
     "programmatic": (1, 1),
-    "programmatic-at-end": (1, 0),
     "programmatic-at-launch": (1, 2),
     "launch-completion": (0, 2),
 }

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from hipgraphs.model.snapshot import EDGE_KINDS
 from hipgraphs.testing.plans import FIELDS, SLOTS, Edge, Plan, Step, Where
 
 Draw = Callable[[int], int]
@@ -14,8 +15,6 @@ Draw = Callable[[int], int]
 T = TypeVar("T")
 MAX_NODES = 24
 MAX_DEPTH = 2
-EDGE_KINDS = ("default", "programmatic", "programmatic-at-launch", "launch-completion")
-"""The driver lets no graph be built with a "programmatic-at-end" edge."""
 
 _KINDS = (
     "empty", *("kernel",) * 9, *("memset",) * 3, *("memcpy",) * 4, "host", "record", "wait", "child", "conditional",
@@ -147,7 +146,7 @@ class Generator:
 
     def _edge_kind(self, source: Step, target: Step, holders: tuple[str, ...]) -> str:
         possible = self.dialect.edge_kinds and source.kind == target.kind == "kernel" and "conditional" not in holders
-        return self.pick(EDGE_KINDS) if possible and self.rarely(5) else "default"
+        return self.pick([*EDGE_KINDS]) if possible and self.rarely(5) else "default"
 
     def plan(self, needed: Sequence[str] = ()) -> Plan:
         plan = self.level((), needed)
