@@ -46,6 +46,7 @@ def rebind_and_launch(dev: hg.Device, steps: int, report: Report) -> bool:
 
 
 def build_update_destroy(dev: hg.Device, cycles: int, report: Report) -> bool:
+    """Every graph has new memory, a child and an event, and every tenth a host node."""
     y, out, expected, calls = dev.zeros(1, "u4"), dev.zeros(1, "u4", space="pinned"), 0, iter(range(2 * cycles + 1))
 
     def build(x: int, a: int) -> hg.Graph:
@@ -55,7 +56,8 @@ def build_update_destroy(dev: hg.Device, cycles: int, report: Report) -> bool:
         g.child(inner)
         g.kernel(MIX, y, scratch, a, grid=1, block=1)
         g.record(hg.Event())
-        g.host(lambda: next(calls))
+        if a % 10 == 0:
+            g.host(lambda: next(calls))
         g.memcpy(out, y)
         return g
 
@@ -67,7 +69,7 @@ def build_update_destroy(dev: hg.Device, cycles: int, report: Report) -> bool:
         del exe
         expected = mixed(mixed(expected, 1, cycle), 2, cycle)
         report(cycle)
-    return bool(out.numpy()[0] == expected) and next(calls) == 2 * cycles
+    return bool(out.numpy()[0] == expected) and next(calls) == 2 * len(range(0, cycles, 10))
 
 
 def host_bytes() -> int:

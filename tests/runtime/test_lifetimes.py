@@ -18,6 +18,8 @@ N = 1 << 18  # large enough that freeing it unmaps it
 @contextmanager
 def held(dev, stream=None):
     """Launches made inside stay in flight until the block ends."""
+    gc.collect()  # freeing an earlier test's memory inside would wait for the device
+    dev.synchronize()
     gate, g = threading.Event(), hg.Graph()
     g.host(lambda: gate.wait(20))
     g.instantiate(dev).launch(stream)

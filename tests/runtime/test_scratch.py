@@ -124,3 +124,16 @@ def test_one_executable_serves_every_size(dev):
     assert (exe.params, exe._instance.present) == ({"n": 5}, program)
     with pytest.raises(hg.GraphError, match="out of bounds"):
         g.memset(filled, 0, width=n + 2)
+
+
+def test_a_free_node_may_be_created_before_the_nodes_that_use_its_memory(dev):
+    y, g, backwards = dev.zeros(1, "i4"), hg.Graph(), hg.Graph()
+    scratch = g.alloc(1, "i4")
+    g.memset(scratch, 7)
+    g.memcpy(y, scratch)
+    g.free(scratch)
+    nodes = {node: backwards.add(node.op, after=()) for node in reversed(g.nodes)}
+    for source, target in g.edges:
+        backwards.add_edge(nodes[source], nodes[target])
+    backwards.instantiate(dev).launch()
+    assert y.numpy() == 7

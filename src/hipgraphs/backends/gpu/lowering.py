@@ -74,9 +74,10 @@ class Lowering:
                 raise type(error)(f"{snapshot.describe((index,))}: {error}") from None
 
         edges_added = 0
-        if snapshot.exit_order and backend.kind == "cuda":  # it pairs exits by age, and no other nodes
-            inner = sorted(set(snapshot.sources))
-            made = {index: add(index) for index in (*inner, *snapshot.exit_order)}
+        if backend.kind == "cuda" and (snapshot.exit_order or _frees_before_use(snapshot)):
+            # CUDA pairs exits by age, and no other nodes. It refuses a node whose memory already has a free node.
+            inner = sorted(set(snapshot.sources), key=lambda index: (isinstance(snapshot.ops[index], Free), index))
+            made = {index: add(index) for index in (*inner, *snapshot.exits)}
             handles = [made[index] for index in range(len(snapshot.ops))]
         elif native is None or self.has_scratch:
             handles = [add(index) for index in range(len(snapshot.ops))]
@@ -177,6 +178,17 @@ class Lowering:
 
 def carried_attributes(op: Op) -> tuple[tuple[int, bytes], ...]:
     return op.kernel.attributes if isinstance(op, KernelLaunch) and isinstance(op.kernel, ImportedKernel) else ()
+
+
+def _frees_before_use(snapshot: Snapshot) -> bool:
+    """Whether a free node comes, in creation order, before a node that uses its memory, as it can after `align`."""
+    freed: set[Allocation] = set()
+    for op in snapshot.ops if Free in snapshot.op_types else ():
+        if freed.intersection(scratch_of(op)):
+            return True
+        if isinstance(op, Free):
+            freed.add(op.buffer.allocation)
+    return False
 
 
 def _runs_of_one_kind(snapshot: Snapshot, start: int) -> Iterator[tuple[str, slice]]:
