@@ -161,11 +161,27 @@ def test_no_sequence_makes_an_executable_differ_from_a_fresh_one(dev, effort):
     assert seen >= {"become by patch", "become by instantiate"}
 
 
+SWITCH_FAILED_ON = {
+    "a cooperative kernel": plan(
+        step("kernel", cooperative=True, grid=4),
+        step("kernel"),
+        step("memset", memory="pooled", element=2),
+        edges=[(1, 2), (1, 3), (2, 3)],
+    ),
+    "a memset between kernels": plan(
+        step("kernel", memory="pitched"),
+        step("memset", memory="pinned"),
+        step("kernel"),
+        step("kernel", memory="pinned"),
+        edges=[(1, 2), (2, 3), (2, 4), (1, 4, "programmatic-at-launch")],
+    ),
+}
+
+
 @pytest.mark.parametrize("slot", [1, 2, 3])
-def test_any_node_beside_a_cooperative_kernel_can_be_disabled(dev, slot):
-    """NVIDIA's own switch faults the GPU on the first, and gave a wrong result on the last."""
-    steps = step("kernel", cooperative=True, grid=4), step("kernel"), step("memset", memory="pooled", element=2)
-    model, name = Model(plan(*steps, edges=[(1, 2), (1, 3), (2, 3)])), node_name(slot)
+@pytest.mark.parametrize("graph", SWITCH_FAILED_ON)
+def test_any_node_can_be_disabled_where_nvidias_own_switch_fails(dev, graph, slot):
+    model, name = Model(SWITCH_FAILED_ON[graph]), node_name(slot)
     arena, cpu = arena_on(dev), arena_on(hg.device("cpu"))
     with model.graph(arena).instantiate(dev) as executable:
         for switch, blanked in ((executable.disable, [name]), (executable.enable, [])):

@@ -91,7 +91,7 @@ WITNESSES = {
     "cuda.body-pageable": Witness(
         HAZARD, nested("conditional", [step("memcpy", **PINNED)], [step("memcpy", memory="pageable")]), BROKEN
     ),
-    "cuda.setter-body-scratch": Witness(Result.NOT_SUPPORTED, Case(SCRATCH_IN_BODY, SCRATCH_IN_BODY, setter=11)),
+    "cuda.setter-nested-scratch": Witness(Result.NOT_SUPPORTED, Case(SCRATCH_IN_BODY, SCRATCH_IN_BODY, setter=11)),
     "cuda.conditional-form": Witness(Result.NOT_SUPPORTED, OTHER_MODE),
     "cuda.conditional-order": Witness(
         Result.NOT_SUPPORTED, Case(BRANCHES, BRANCHES._replace(steps=BRANCHES.steps[::-1]))

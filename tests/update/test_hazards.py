@@ -108,3 +108,14 @@ def test_a_refused_change_names_the_node_and_the_field():
 def test_a_change_must_name_a_node_and_a_field(node, changes, message):
     with pytest.raises(hg.GraphError, match=message):
         hg.check_change(one("kernel"), node, **changes)
+
+
+def test_cudas_setter_refuses_a_copy_of_scratch_memory_in_a_child_and_not_outside():
+    graph, child, source = hg.Graph(), hg.Graph(), hg.placeholder(8)
+    scratch = graph.alloc(8)
+    child.memcpy(scratch, source, name="inside")
+    graph.child(child)
+    graph.memcpy(scratch, source, name="outside")
+    graph.free(scratch)
+    codes = [hg.check_change(graph, name, driver="cuda", width=4).code for name in ("inside", "outside")]
+    assert codes == [hg.UpdateResult.NOT_SUPPORTED, hg.UpdateResult.SUCCESS]

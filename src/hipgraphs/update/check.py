@@ -39,8 +39,8 @@ def verdict_of(pair: Comparison, findings: Iterable[Finding]) -> Verdict:
 
 
 def setter_is_sound(old: Op, new: Op, profile: Profile) -> bool:
-    """Whether the driver's setter for one node accepts this change, and gets it right, outside a conditional."""
-    rules = [rule for rule in profile.tests.get(("setter", new.kind), ()) if not rule.only_in_conditional]
+    """Whether the driver's setter for one node accepts this change, and gets it right, at the top level."""
+    rules = [rule for rule in profile.tests.get(("setter", new.kind), ()) if not rule.only_nested]
     return type(old) is type(new) and not any(rule.test and rule.test(old, new) for rule in rules)
 
 

@@ -85,7 +85,7 @@ class Comparison:
         return [
             finding
             for rule in self.profile.tests.get((call, after.kind), ())
-            if self.in_conditional or not rule.only_in_conditional
+            if (self.in_conditional or not rule.only_in_conditional) and (self.new_prefix or not rule.only_nested)
             if rule.test and (changes := rule.test(before, after))
             for finding in self.at_node(rule, old, new, changes)
         ]

@@ -137,9 +137,9 @@ def body_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
     return [Change(*side) for side in sides if side[2] == "pageable"]
 
 
-@BOOK.on("memcpy", Result.NOT_SUPPORTED, "Update the whole graph.", calls=("setter",), only_in_conditional=True)
-def setter_body_scratch(old: Memcpy, new: Memcpy) -> list[Change]:
-    """In a conditional's body, the setter refuses a copy of scratch memory."""
+@BOOK.on("memcpy", Result.NOT_SUPPORTED, "Update the whole graph.", calls=("setter",), only_nested=True)
+def setter_nested_scratch(old: Memcpy, new: Memcpy) -> list[Change]:
+    """In a child graph or a conditional's body, the setter refuses a copy of scratch memory."""
     sides = (("dst", old.dst, new.dst), ("src", old.src, new.src))
     return [Change(*side) for side in sides if side[2].allocation.origin == "scratch"]
 

@@ -44,6 +44,7 @@ class Rule:
     test: Test | None = None
     even_if_refused: bool = False
     only_in_conditional: bool = False
+    only_nested: bool = False
 
     def __repr__(self) -> str:
         return f"<rule {self.id}>"

@@ -75,7 +75,7 @@ class ConditionalLowering(Lowering):
         return node
 
     def can_set(self, op: Op) -> bool:
-        if self._conditions and op.kind == "memcpy" and scratch_of(op):  # the setter refuses that in a body
+        if self._nested and op.kind == "memcpy" and scratch_of(op):  # the setter refuses that in a child or a body
             return False
         return not isinstance(op, SetCondition) and super().can_set(op)
 

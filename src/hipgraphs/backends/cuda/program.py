@@ -1,7 +1,8 @@
-"""An executable on CUDA, whose driver cannot disable nodes of a graph that has a cooperative kernel.
+"""An executable on CUDA, whose driver's switch for disabling nodes is trusted only in the plainest case.
 
-A disabled cooperative kernel faults the GPU. So such a graph is instantiated with empty nodes in place of those that
-are disabled, and made anew when that set changes.
+A disabled cooperative kernel faults the GPU, and a disabled memset has given wrong results. So the switch is used only
+for kernels, in graphs with no cooperative kernel and only default edges. Any other graph is instantiated with empty
+nodes in place of those that are disabled, and made anew when that set changes.
 """
 
 from __future__ import annotations
@@ -19,11 +20,21 @@ from hipgraphs.update.comparison import Comparison
 
 
 class _Lowering(ConditionalLowering):
-    has_cooperative = False
+    def __init__(self, backend: GpuBackend, snapshot: Snapshot) -> None:
+        self.is_plain = True
+        self.transfers: set[int] = set()
+        super().__init__(backend, snapshot)
+
+    def fill(self, graph: int, snapshot: Snapshot, prefix: Path) -> list[int]:
+        self.is_plain &= not snapshot.edge_kinds
+        return super().fill(graph, snapshot, prefix)
 
     def add_node(self, graph: int, op: Op, path: Path) -> int:
-        self.has_cooperative |= _is_cooperative(op)
-        return super().add_node(graph, op, path)
+        self.is_plain &= not _is_cooperative(op)
+        node = super().add_node(graph, op, path)
+        if op.kind in ("memset", "memcpy"):
+            self.transfers.add(node)
+        return node
 
 
 class _DefaultEdges(_Lowering):
@@ -37,16 +48,15 @@ class CudaProgram(GpuProgram):
     _first: _Lowering
 
     def __init__(self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path], flags: int) -> None:
-        cooperative = disabled and any(_is_cooperative(op) for _, _, op in graph.walk())
-        self._emptied = disabled if cooperative else frozenset()
-        graph = graph.replaced(dict.fromkeys(self._emptied, Empty()))
-        super().__init__(backend, graph, flags, _DefaultEdges if cooperative else _Lowering)
-        self.set_disabled(disabled)
+        self._emptied = disabled
+        graph = graph.replaced(dict.fromkeys(disabled, Empty()))
+        super().__init__(backend, graph, flags, _DefaultEdges if disabled else _Lowering)
 
     def set_disabled(self, disabled: frozenset[Path]) -> bool:
-        if self._emptied or self._first.has_cooperative:
+        if self._emptied:
             return disabled == self._emptied
-        return super().set_disabled(disabled)
+        trusted = self._first.is_plain and self._first.transfers.isdisjoint(map(self.handles.__getitem__, disabled))
+        return (trusted or not disabled) and super().set_disabled(disabled)
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
         return not self._emptied and super().update(pairing, disabled)
