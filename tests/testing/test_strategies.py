@@ -34,20 +34,36 @@ def test_the_generator_reaches_every_rule():
     assert not missing
 
 
+def update_verdict(pair, driver):
+    return hg.check_update(*pair, driver, priorities=True)
+
+
+def setter_verdict(example, driver):
+    graph, name, changes = example
+    return hg.check_change(graph, name, driver=driver, **changes)
+
+
 @pytest.mark.skipif(not os.environ.get("CI"), reason="it is slow, and runs when $CI is set")
-def test_the_public_strategies_reach_every_rule():
-    missing = {rule.id for rule in RULES}
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("examples", "verdict_of", "rules"),
+    [
+        (testing.graph_pairs(max_nodes=4), update_verdict, [rule for rule in RULES if "update" in rule.calls]),
+        (testing.node_changes(), setter_verdict, [rule for rule in RULES if "update" not in rule.calls]),
+    ],
+    ids=["updates", "setters"],
+)
+def test_the_public_strategies_reach_every_rule(examples, verdict_of, rules):
+    missing = {rule.id for rule in rules}
 
     def all_reached(example):
-        (old, new), (graph, name, changes) = example
         for driver in DRIVERS:
-            missing.difference_update(trial.rule_ids(hg.check_update(old, new, driver, priorities=True)))
-            missing.difference_update(trial.rule_ids(hg.check_change(graph, name, driver=driver, **changes)))
+            missing.difference_update(trial.rule_ids(verdict_of(example, driver)))
         return not missing
 
-    examples = st.tuples(testing.graph_pairs(max_nodes=4), testing.node_changes())
-    find(examples, all_reached, settings=settings(max_examples=20_000, phases=[Phase.generate]))
-    assert not missing
+    # A few thousand do. Hypothesis draws on the constants of whatever is imported, so a seed does not fix the number.
+    find(examples, all_reached, settings=settings(max_examples=60_000, phases=[Phase.generate]))
+    assert rules and not missing
 
 
 AIMS = sorted(
