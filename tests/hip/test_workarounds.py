@@ -3,6 +3,7 @@
 A scenario takes the way to instantiate, and returns whether the result was right.
 """
 
+import random
 import signal
 import threading
 import time
@@ -239,6 +240,31 @@ def an_event_outlives_the_executable_that_recorded_it(instantiate):
     recorder.device.synchronize()
     launch_newest_first(waiter, times=2)
     return y.numpy() == 1
+
+
+def counted_once_each(instantiate, edges):
+    g, y = hg.Graph(), zeros()
+    nodes = [g.kernel(count, y, **ONE, after=()) for _ in range(1 + max(map(max, edges)))]
+    for source, target in edges:
+        g.add_edge(nodes[source], nodes[target])
+    instantiate(g).launch()
+    hg.device("hip").backend.synchronize_device()
+    return y.numpy() == len(nodes)
+
+
+@fault("7.2", among=CRASHES)
+def a_graph_that_skips_a_stream_launches(instantiate):
+    """Node 3 takes stream 1 through node 2, so none takes stream 2. The diamonds bring in the scheduler at fault."""
+    diamonds = [(top + a, top + b) for top in range(5, 29, 3) for a, b in [(0, 1), (0, 2), (1, 3), (2, 3)]]
+    return counted_once_each(instantiate, [(0, 1), (0, 2), (2, 3), (0, 3), (0, 4), (1, 5), *diamonds])
+
+
+def test_narrow_graphs_with_shortcuts_launch():
+    """One in thirty skips a stream. Other random graphs are too small for that, or so wide that they use all four."""
+    choose = random.Random(0)
+    for _ in range(200):
+        edges = {(max(0, node - choose.randint(1, 4)), node) for node in range(1, 18) for _ in range(4)}
+        assert counted_once_each(guarded, sorted(edges))
 
 
 def long_way(y, length):

@@ -110,6 +110,7 @@ def guard(
         builder.limit_successors()
     if version >= (7, 0):
         builder.end_at_one_exit()
+        builder.skip_no_stream()
     return Guarded(builder.snapshot(), builder.places)
 
 
@@ -198,6 +199,25 @@ class _Builder:
         if len(exits) > 1:
             self.sources += exits
             self.targets += [self.add(_EMPTY)] * len(exits)
+
+    def skip_no_stream(self) -> None:
+        """7.2 makes as many streams as the graph uses, and crashes at the launch if their numbers have a gap.
+
+        It walks depth first from the root, and each further edge of a node takes the next number, even if its target
+        has one already. With such edges last, the walk is the same and the numbers are consecutive.
+        """
+        if len(self.sources) == len(set(self.targets)):  # no node is reached twice
+            return
+        successors = grouped(len(self.ops), self.sources, self.targets)
+        reached_from: dict[int, int] = {}
+        pending = [(0, 0)]
+        while pending:
+            source, node = pending.pop()
+            if node not in reached_from:
+                reached_from[node] = source
+                pending += [(node, target) for target in reversed(successors[node])]
+        edges = sorted(zip(self.sources, self.targets, strict=True), key=lambda edge: reached_from[edge[1]] != edge[0])
+        self.sources, self.targets = map(list, zip(*edges, strict=True))
 
     def limit_successors(self) -> None:
         """Fan out through a tree of empty nodes."""
