@@ -43,7 +43,10 @@ def test_out_of_memory_at_allocation(space):
 
 @pytest.mark.standin
 @pytest.mark.parametrize("step", ["instantiate", "update", "become", "set", "change"])
-def test_out_of_memory_in_the_driver_leaves_the_old_graph(step):
+def test_out_of_memory_in_the_driver_leaves_the_old_graph(step, request):
+    if step != "instantiate" and hg.device("hip").backend.version >= (6, 4):
+        reason = "from 6.4, the runtime crashes when it gets no memory for a changed kernel's arguments"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     done = run_script(
         hg.device("hip"),
         f"""
