@@ -14,7 +14,7 @@ from tests.differential.witnesses import HAZARD, WITNESSES, WRONG_WHEN_FRESH
 
 BY_ID = {rule.id: rule for rule in RULES}
 MEASURABLE = [id for id, witness in WITNESSES.items() if witness.without]
-SHOWN_ON_THE_STANDIN = {"hip.rewired"}
+SHOWN_ON_THE_STANDIN = {"hip.rewired", "hip.alloc-ignored"}  # below, and in tests/hip/test_update_hazards.py
 
 
 def test_every_rule_has_a_witness():

@@ -163,18 +163,33 @@ def test_a_cooperative_change_is_accepted_by_the_raw_runtime_and_not_applied():
     assert exe.become(new).method == "instantiate" and is_cooperative(exe._instance.present._inner)
 
 
+def through_scratch(y, size, value):
+    g = hg.Graph()
+    scratch = g.alloc(size, "i4")
+    g.kernel(put, scratch[-1:], value, **ONE)
+    g.kernel(add, y, scratch[-1:], y, 1, **ONE)
+    g.free(scratch)
+    return g
+
+
+def larger_scratch_faults_only_after_an_update(make):
+    def faults(exe):
+        launch_newest_first(exe)
+        return hsa_standin.take_faults()
+
+    y = zeros(1)
+    exe, larger = make(through_scratch(y, 1, 1)), through_scratch(y, 2**22, 2)
+    return not faults(exe) and not exe.update(larger) and faults(exe) and not faults(make(larger))
+
+
+def test_the_raw_runtime_accepts_other_scratch_and_never_allocates_it():
+    # In a child, since the runtime can crash later in a process that has run allocation nodes.
+    assert status_in_a_child(larger_scratch_faults_only_after_an_update) == 0
+
+
 def test_other_scratch_is_refused_by_update_and_taken_by_become():
     y = zeros(1)
-
-    def build(size, value):
-        g = hg.Graph()
-        scratch = g.alloc(size, "i4")
-        g.memset(scratch, value)
-        g.memcpy(y, scratch[-1:])
-        g.free(scratch)
-        return g
-
-    exe, new = guarded(build(1, 1)), build(100_000, 2)
+    exe, new = guarded(through_scratch(y, 1, 1)), through_scratch(y, 2**22, 2)
     with pytest.raises(hg.UpdateError, match="Allocation nodes are not updated"):
         exe.update(new)
     assert after_launch(exe, y) == [1]

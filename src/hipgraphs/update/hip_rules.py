@@ -183,9 +183,7 @@ def cooperative_ignored(old: Any, new: Any) -> list[Change]:
     return changed_fields(old.config, new.config, "cooperative") if type(new) is KernelLaunch else []
 
 
-@BOOK.on(
-    "alloc", None, "Use buffers that live outside the graph, or instantiate the new graph.", evidence=ONLY_ACCEPTANCE
-)
+@BOOK.on("alloc", None, "Use buffers that live outside the graph, or instantiate the new graph.")
 def alloc_ignored(old: Alloc, new: Alloc) -> list[Change]:
     """Allocation nodes are not updated, so the new graph's nodes would use memory that was never allocated."""
     return field_changes(old, new)
