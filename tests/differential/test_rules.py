@@ -56,7 +56,10 @@ def test_the_driver_objects_when_a_rule_is_switched_off(worker, id):
         agreed = worker.try_one(case)
         assert agreed.compared and agreed.problem is None and id in agreed.rules
     worker.without += (id,)
-    outcome = worker.try_one(case)
+    for _ in range(trial.REPEATS if BY_ID[id] in trial.UNDEFINED else 1):  # undefined behaviour can go unpunished
+        outcome = worker.try_one(case)
+        if outcome.problem:
+            break
     assert outcome.extent == trial.WRONG_ANYWAY if symptoms == WRONG_WHEN_FRESH else outcome.symptom in symptoms
     assert outcome.symptom != "error" or "failed on" in outcome.problem  # the driver's error, not one of ours
 

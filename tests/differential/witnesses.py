@@ -47,6 +47,12 @@ def wired(count, old, new):
     return Case(plan(*["kernel"] * count, edges=old), plan(*["kernel"] * count, edges=new))
 
 
+def copy_in_a_fork(memory):
+    """A successor on another stream waits for the copy's last command, which the runtime has freed."""
+    copy = step("memcpy", memory=memory, source=memory)
+    return plan("kernel", "kernel", copy, "kernel", edges=[(1, 2), (1, 3), (2, 4), (3, 4)])
+
+
 def nested(kind, old, new):
     return Case(plan(holder(kind, *old)), plan(holder(kind, *new)))
 
@@ -127,6 +133,9 @@ WITNESSES = {
     "hip.copy-form-mixed": Witness(HAZARD, one("memcpy", {}, {"height": 3, "padding": 4}), BROKEN),
     "hip.copy-skipped": Witness(HAZARD, one("memcpy", {"memory": "pageable"}, PINNED), MEMORY),
     "hip.copy-moved": Witness(HAZARD, one("memcpy", PINNED, PINNED | {"source": "peer"}), ("crash",)),
+    "hip.copy-within-pageable": Witness(
+        HAZARD, Case(copy_in_a_fork("pinned"), copy_in_a_fork("pageable"), launched=True), ("crash",)
+    ),
     "hip.memset-overrun": Witness(
         HAZARD, one("memset", PITCHED, PITCHED | {"element": 4, "width": 5, "padding": 64}), WRONG_WHEN_FRESH
     ),

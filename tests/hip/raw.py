@@ -9,6 +9,7 @@ import hsa_standin
 import pytest
 
 import hipgraphs as hg
+from hipgraphs.testing.worker import POISON_FREED_MEMORY
 
 EVERY_VERSION = ("6.3", "6.4", "7.2")
 
@@ -64,8 +65,7 @@ def status_in_a_child(function):
         f"import os, resource, {module} as m, tests.hip.raw as raw; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
         f"os._exit(0 if m.{function.__name__}(raw.Raw) else 3)"
     )
-    poison_freed_memory = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-    environment = os.environ | poison_freed_memory
+    environment = os.environ | POISON_FREED_MEMORY
     return subprocess.run(
         [sys.executable, "-c", script], cwd=Path(__file__).parents[2], timeout=120, env=environment
     ).returncode

@@ -35,6 +35,7 @@ UPDATES = {
     "hip.copy-form-mixed": (one("memcpy", OTHER, INTS), one("memcpy", OTHER, INTS, width=4, height=2), RELEASED),
     "hip.copy-skipped": (one("memcpy", PAGEABLE, INTS), one("memcpy", PINNED, INTS), {"hip", "hip-7.2"}),
     "hip.copy-moved": (one("memcpy", PINNED, INTS), one("memcpy", PINNED, FAR), {"hip", "hip-7.2"}),
+    "hip.copy-within-pageable": (one("memcpy", PAGEABLE, PINNED), one("memcpy", PAGEABLE[:512], PAGEABLE[512:]), SIX),
     "hip.memset-overrun": (one("memset", PITCHED[:, :16], 0), one("memset", PITCHED, 0), RELEASED),
     "hip.cooperative-ignored": (one("kernel"), one("kernel", cooperative=True), RELEASED),
     "hip.alloc-ignored": (one("alloc", 16), one("alloc", 32), HIP),
@@ -44,6 +45,7 @@ UPDATES = {
 }
 CHANGES = {
     "hip.copy-skipped": (one("memcpy", PAGEABLE, INTS), {"dst": PINNED}, {"hip", "hip-7.2"}),
+    "hip.copy-within-pageable": (one("memcpy", PAGEABLE[:512], PINNED[:512]), {"src": PAGEABLE[512:]}, SIX),
     "hip.cooperative-ignored": (one("kernel"), {"cooperative": True}, RELEASED),
     "cuda.setter-attributes": (one("kernel"), {"priority": 1}, {"cuda"}),
 }

@@ -223,6 +223,7 @@ MUTATIONS = (
     Mutation(_become("memset", memory="scratch"), (Result.ERROR,), 1, ("memset",), "pools", True, _with_scratch),
     _aimed("memcpy", "pools", {"memory": "pinned", "source": "managed"}, {"memory": "pageable"}),
     _aimed("memcpy", "only_checked", {"memory": "pinned"}, {"source": "peer"}),
+    _aimed("memcpy", "only_checked", {"memory": "pageable", "unified": True}, {"source": "pageable"}),
     _aimed("memset", "only_checked", {"memory": "pitched", "height": 2, "element": 2, "padding": 4}, {"width": 5}),
     Mutation(_in_child(_page_out, "conditional"), (), 1, ("conditional",), "pageable_in_bodies", True, _copy_in_body),
 )

@@ -26,7 +26,7 @@ from hipgraphs.update.verdict import Verdict
 if TYPE_CHECKING:
     from hipgraphs.runtime.device import Device
 
-UNDEFINED = (hip_rules.CHILD_CRASH, hip_rules.copy_form_mixed, hip_rules.copy_moved)
+UNDEFINED = (hip_rules.CHILD_CRASH, hip_rules.copy_form_mixed, hip_rules.copy_moved, hip_rules.copy_within_pageable)
 """Under these hazards any answer is possible, and so is a crash, then or later."""
 
 REPEATS = 6

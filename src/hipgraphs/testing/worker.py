@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import os
 import signal
 import subprocess
 import sys
@@ -29,6 +30,9 @@ CASES_PER_PROCESS = 20_000
 
 UNDEFINED_EVERY = 499
 """Of a campaign's cases with undefined behaviour, only some are sent: each costs a process, and none can disagree."""
+
+POISON_FREED_MEMORY = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+"""Without it, a use of freed memory in HIP crashes only now and then, and often in a later case."""
 
 
 class Numbered(NamedTuple):
@@ -76,7 +80,12 @@ class Worker:
         ]
         with theirs:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log, pass_fds=[theirs.fileno()]
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | POISON_FREED_MEMORY if self._device.startswith("hip") else None,
             )
         ready = self._receive(START_SECONDS)
         if not isinstance(ready, tuple):

@@ -169,6 +169,13 @@ def copy_moved(old: Memcpy, new: Memcpy) -> list[Change]:
     return []
 
 
+@BOOK.on("memcpy", None, "Use pinned memory on one side.", drivers=SIX, calls=BOTH_CALLS, even_if_refused=True)
+def copy_within_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
+    """A copy that has run, and is then given pageable memory on both sides, can crash the next launch."""
+    was, becomes = (copy.dst.space == copy.src.space == "pageable" for copy in (old, new))
+    return [Change("memory", _route(old), _route(new))] if becomes and not was else []
+
+
 @BOOK.on("memset", None, "View the memory as bytes, or use a kernel.", drivers=RELEASED, calls=BOTH_CALLS)
 def memset_overrun(old: Memset, new: Memset) -> list[Change]:
     """A 2D memset of 2 or 4-byte elements writes past each row, unless its width is a multiple of 16."""
