@@ -15,6 +15,7 @@ from tests.differential.witnesses import HAZARD, WITNESSES, WRONG_WHEN_FRESH
 BY_ID = {rule.id: rule for rule in RULES}
 MEASURABLE = [id for id, witness in WITNESSES.items() if witness.without]
 SHOWN_ON_THE_STANDIN = {"hip.rewired", "hip.alloc-ignored"}  # below, and in tests/hip/test_update_hazards.py
+INTERMITTENT = {"hip.copy-within-pageable"}  # on 6.4, about one try in eight survives
 
 
 def test_every_rule_has_a_witness():
@@ -56,7 +57,7 @@ def test_the_driver_objects_when_a_rule_is_switched_off(worker, id):
         agreed = worker.try_one(case)
         assert agreed.compared and agreed.problem is None and id in agreed.rules
     worker.without += (id,)
-    for _ in range(trial.REPEATS if BY_ID[id] in trial.UNDEFINED else 1):  # undefined behaviour can go unpunished
+    for _ in range(trial.REPEATS if id in INTERMITTENT else 1):
         outcome = worker.try_one(case)
         if outcome.problem:
             break
