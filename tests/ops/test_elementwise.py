@@ -52,6 +52,17 @@ def test_any_views_give_numpys_result_and_leave_the_rest_alone(dev, dtype, addit
     np.testing.assert_array_equal(buffers[0].numpy(), arrays[0])
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "u1"])
+def test_a_bias_changes_at_any_lane_of_a_vector(dev, dtype):
+    bias = np.arange(1, 22, dtype=dtype).reshape(3, 7, 1)
+    on_device = dev.array(bias)
+    for row in (1, 2, 3, 4, 5, 15, 16, 17, 35):
+        zeros, out = dev.zeros((3, 7, row), dtype), dev.empty((3, 7, row), dtype)
+        for part in (np.s_[:], np.s_[1], np.s_[:, :1], np.s_[::-1, ::-1], np.s_[::-1], np.s_[2, 3]):
+            found = run(dev, out, "a + b", a=zeros, b=on_device[part])
+            np.testing.assert_array_equal(found, np.broadcast_to(bias[part], out.shape))
+
+
 @given(st.sampled_from([32, 64]), st.integers(2, 2**44), st.integers(0, 2**63))
 def test_multiplying_by_the_reciprocal_divides_exactly(bits, divisor, n):
     top = 2 ** (bits - 1) - 1

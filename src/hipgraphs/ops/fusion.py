@@ -67,6 +67,7 @@ def _launch(out: Any, text: str, rows: Size | None, given: dict[str, Any]) -> tu
     axes = [views.element_axes(view, order) for view in laid_out]
     most_axes = max(_USUAL_AXES, *map(len, axes))
     dtypes = tuple(view.dtype for view in laid_out)
+    lanes = _lanes(dtypes)
     scalar_dtypes = tuple(dtype for _, dtype in formula.scalars)
     kernel = _kernel(dtypes, scalar_dtypes, tuple(formula.statements), formula.result, most_axes)
     arguments = [
@@ -74,9 +75,10 @@ def _launch(out: Any, text: str, rows: Size | None, given: dict[str, Any]) -> tu
         *(scalar for scalar, _ in formula.scalars),
         count,
         sum(1 << number for number, own in enumerate(axes) if own == [(target.size, 1)]),
+        sum(views.repeats(laid_out[number], own, lanes) << number for number, own in enumerate(axes)),
         *(views.packed_view(view, own, most_axes) for view, own in zip(laid_out, axes, strict=True)),
     ]
-    return kernel, arguments, count // (_BLOCK * _lanes(dtypes)) + 1
+    return kernel, arguments, count // (_BLOCK * lanes) + 1
 
 
 def _operand(label: str, given: Any) -> Any:
@@ -118,13 +120,14 @@ def _kernel(
         *(f"{C_TYPES[dtype]} s{n}" for n, dtype in enumerate(scalars)),
         "uint64_t count",
         "uint32_t dense",  # a bit for each view, so that a dense one is never fetched
+        "uint32_t repeats",
     ]
     layouts = [f"const __grid_constant__ ops::View<{most_axes}> view{n}" for n in ("", *numbers)]
     lines = [
         f"__global__ void __launch_bounds__({_BLOCK}) elementwise({', '.join(plain + layouts)}) {{",
         "const uint64_t block = uint64_t(blockIdx.y) * gridDim.x + blockIdx.x;",
         f"const ops::Run<{lanes}> run{{(block * {_BLOCK} + threadIdx.x) * {lanes}, count}};",
-        *(f"const auto bits{n} = run.load(in{n}, view{n}, dense & {2 << n});" for n in numbers),
+        *(f"const auto bits{n} = run.load(in{n}, view{n}, dense & {2 << n}, repeats & {2 << n});" for n in numbers),
         *(f"const ops::Lanes<{c_type}, {lanes}> x{n}(bits{n});" for n, c_type in enumerate(inputs)),
         f"ops::Lanes<{out}, {lanes}> results;",
         "#pragma unroll",

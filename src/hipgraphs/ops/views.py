@@ -43,6 +43,16 @@ def element_axes(view: Buffer, order: Sequence[int]) -> Axes:
     return axes if run == itemsize and axes else [(run // itemsize, 1), *axes]
 
 
+def repeats(view: Buffer, axes: Axes, lanes: int) -> bool:
+    """Whether this is a bias or the like: each element serves a row of `lanes` or more, and is cheap to locate."""
+    row, step = axes[0]
+    return step == 0 and row >= lanes and len(axes) <= 3 and not _is_wide(view)
+
+
+def _is_wide(view: Buffer) -> bool:
+    return max(view.size, (view.end - view.start) // view.dtype.itemsize) >= _WIDE_FROM
+
+
 def view_bytes(most_axes: int) -> int:
     return 32 + 24 * (most_axes - 1)
 
@@ -50,8 +60,7 @@ def view_bytes(most_axes: int) -> int:
 def packed_view(view: Buffer, axes: Axes, most_axes: int) -> bytes:
     """The `View` of tiles.h, for a pointer to the view's lowest element."""
     (row, step), period = axes[0], 1
-    start, span = ((address - view.start) // view.dtype.itemsize for address in (view.address, view.end))
-    wide = max(view.size, span) >= _WIDE_FROM
+    start, wide = (view.address - view.start) // view.dtype.itemsize, _is_wide(view)
     packed = struct.pack("<qqQii", start, step, row, len(axes) - 1, wide)
     for (count, stride), (_, outer_stride) in pairwise(axes):
         period *= count

@@ -16,14 +16,16 @@ struct Place { int64_t offset; uint64_t room; };
 __device__ __forceinline__ uint32_t high_product(uint32_t a, uint32_t b) { return __umulhi(a, b); }
 __device__ __forceinline__ uint64_t high_product(uint64_t a, uint64_t b) { return __umul64hi(a, b); }
 
+// How often `index` has passed boundary `n`. An unused boundary is all zeros.
+template <class Index, class Layout> __device__ __forceinline__ Index passed(const Layout& view, int n, Index index) {
+  return high_product(index, Index(view.boundary[n].magic)) >> int(view.boundary[n].shift);
+}
+
 template <class Index, class Layout> __device__ __forceinline__ Place locate_as(const Layout& view, Index index) {
-  auto passed = [&](int n) {
-    return high_product(index, Index(view.boundary[n].magic)) >> int(view.boundary[n].shift);
-  };
-  const Index rows = passed(0);  // an unused boundary is all zeros
+  const Index rows = passed(view, 0, index);
   Index offset = Index(view.start) + index * Index(view.step) + rows * Index(view.boundary[0].jump);
 #pragma unroll 1
-  for (int n = 1; n < view.boundaries; ++n) offset += passed(n) * Index(view.boundary[n].jump);
+  for (int n = 1; n < view.boundaries; ++n) offset += passed(view, n, index) * Index(view.boundary[n].jump);
   return {int64_t(offset), Index((rows + 1) * Index(view.row) - index)};
 }
 
@@ -60,10 +62,29 @@ template <class Type, int lanes> struct Lanes {
 template <int lanes> struct Run {
   uint64_t first, count;
 
+  // For a view that `views.repeats` accepts. The run holds at most two of its elements, and is read with no branch:
+  // a block lives until its slowest thread ends, so one at the end of a row must not take longer.
+  template <class Type, class Layout>
+  __device__ __forceinline__ Lanes<Type, lanes> load_repeated(const Type* array, const Layout& view) const {
+    auto offset_of = [&](uint32_t index) {
+      return uint32_t(view.start) + passed(view, 0, index) * uint32_t(view.boundary[0].jump) +
+             passed(view, 1, index) * uint32_t(view.boundary[1].jump);
+    };
+    const uint32_t index = first, room = (passed(view, 0, index) + 1) * uint32_t(view.row) - index;
+    const uint32_t here = offset_of(index), next = offset_of(index + lanes - 1);
+    Lanes<Type, lanes> values;
+    values.lane[0] = array[here];
+#pragma unroll
+    for (int lane = 1; lane < lanes - 1; ++lane) values.lane[lane] = array[lane < room ? here : next];
+    values.lane[lanes - 1] = array[next];
+    return values;
+  }
+
   template <class Type, class Layout, class Values = Lanes<Type, lanes>, class Vector = typename Values::Vector>
-  __device__ __forceinline__ Vector load(const Type* array, const Layout& view, bool dense) const {
+  __device__ __forceinline__ Vector load(const Type* array, const Layout& view, bool dense, bool repeats) const {
     const bool whole = first + lanes <= count;
     if (whole && dense && Values::aligned(array)) return *reinterpret_cast<const Vector*>(array + first);
+    if (whole && repeats) return load_repeated(array, view).vector();
     const Place at = locate(view, first);
     Values values;
     if (whole && at.room >= lanes) {
