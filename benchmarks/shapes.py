@@ -18,58 +18,65 @@ _CAPTURED, _AS_BUILT, _OPTIMIZED = "C++", "as built", "optimized"
 def shape_rows(device, kernels, copies, effort):
     """Also returns the time of the kernels for each number of lanes."""
     rounds = max(2, int(21 * effort))
-    stream = device.backend.create_stream(blocking=False)
-    by_lanes, by_form = _kernels(device, stream, kernels, rounds), _copies(device, stream, copies, rounds)
-    device.backend.destroy_stream(stream)
+    theirs = device.backend.create_stream(blocking=False)
+    # First, since a wait for the device takes a slower way once the program has made a stream.
+    whole_device = _copies(device, None, theirs, copies, rounds)
+    with device.stream() as ours:
+        by_lanes = _kernels(device, ours, theirs, kernels, rounds)
+        by_form = _copies(device, ours, theirs, copies, rounds)
+    device.backend.destroy_stream(theirs)
     rows = [
-        *_rows("run independent kernels", kernels, by_lanes, 4),
-        *_rows("run copies of 4 KiB", copies, by_form, 15),
+        _row("run independent kernels, as built", kernels, by_lanes, _AS_BUILT),
+        _row("run independent kernels, optimized", kernels, by_lanes, _OPTIMIZED, 4),
+        _row("run copies of 4 KiB, as built", copies, by_form, _AS_BUILT),
+        _row("run copies of 4 KiB, optimized", copies, by_form, _OPTIMIZED, 15),
+        _row("the same, waiting for the whole device", copies, whole_device, _OPTIMIZED),
     ]
     return rows, {lanes: by_lanes[lanes] for lanes in LANES} | {kernels: by_lanes[_AS_BUILT]}
 
 
-def _rows(work, nodes, timings, least):
-    captured = {name: timing for name, timing in timings.items() if name == _CAPTURED}
-    for form in (_AS_BUILT, _OPTIMIZED):
-        row = Row(f"{work}, {form}", nodes, {OURS: timings[form]} | captured)
-        row.speed_up(_CAPTURED, least if form == _OPTIMIZED else None)
-        yield row
+def _row(work, nodes, timings, form, least=None):
+    row = Row(work, nodes, {OURS: timings[form]} | {name: t for name, t in timings.items() if name == _CAPTURED})
+    row.speed_up(_CAPTURED, least)
+    return row
 
 
-def _kernels(device, stream, count, rounds):
+def _kernels(device, ours, theirs, count, rounds):
     data = np.random.default_rng(0).integers(0, 2**32, (count + 1, THREADS), "u4")
     x, y, graph = device.array(data[0]), device.array(data[1:]), hg.Graph()
     for row in range(count):
         graph.kernel(STEP, y[row], x, 1, row, grid=1, block=THREADS)
-    runs = _both_forms(graph, device) | {n: _launcher(hg.optimize(graph, lanes=n), device) for n in LANES}
+    runs = _both_forms(graph, device, ours)
+    runs |= {n: _launcher(hg.optimize(graph, lanes=n), device, ours) for n in LANES}
     if device.kind == "cuda":
         step = device.backend.function(STEP)
-        runs[_CAPTURED] = _captured(device, stream, "capture_kernels", step, stream, y.address, x.address, count)
+        runs[_CAPTURED] = _captured(device, theirs, "capture_kernels", step, theirs, y.address, x.address, count)
     return _checked_times(runs, y, data[1:], data[1:] * 3 + data[0] + np.arange(count, dtype="u4")[:, None], rounds)
 
 
-def _copies(device, stream, count, rounds):
+def _copies(device, ours, theirs, count, rounds):
     before, data = np.random.default_rng(0).integers(0, 256, (2, count, COPY_BYTES), "u1")
     dst, src, graph = device.array(before), device.array(data), hg.Graph()
     for row in range(count):
         graph.memcpy(dst[count - 1 - row], src[row])
-    runs = _both_forms(graph, device)
+    runs = _both_forms(graph, device, ours)
     if device.kind == "cuda":
-        arguments = stream, dst.address, src.address, COPY_BYTES, count
-        runs[_CAPTURED] = _captured(device, stream, "capture_copies", *arguments)
+        arguments = theirs, dst.address, src.address, COPY_BYTES, count
+        runs[_CAPTURED] = _captured(device, theirs, "capture_copies", *arguments)
     return _checked_times(runs, dst, before, data[::-1], rounds)
 
 
-def _both_forms(graph, device):
-    return {_AS_BUILT: _launcher(graph, device), _OPTIMIZED: _launcher(hg.optimize(graph), device)}
+def _both_forms(graph, device, stream):
+    return {_AS_BUILT: _launcher(graph, device, stream), _OPTIMIZED: _launcher(hg.optimize(graph), device, stream)}
 
 
-def _launcher(graph, device):
-    exe = graph.instantiate(device)
+def _launcher(graph, device, stream):
+    """Launches on a stream and waits for it, as the C++ does. With no stream, it waits for the whole device."""
+    exe, waited_for = graph.instantiate(device), stream or device
 
     def launch_to_finish():
-        exe.launch()
-        device.synchronize()
+        exe.launch(stream)
+        waited_for.synchronize()
 
     return launch_to_finish
 
