@@ -154,6 +154,14 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.filterwarnings("error::hipgraphs.DriverWarning")
 def test_no_sequence_makes_an_executable_differ_from_a_fresh_one(dev, effort):
+    run_sequences(dev, effort)
+
+
+def test_the_same_holds_under_the_rules_of_cuda_alone(effort):
+    run_sequences(hg.device("cpu", driver="cuda"), effort)
+
+
+def run_sequences(dev, effort):
     seen = set()
     options = settings(max_examples=15 * effort, stateful_step_count=20)
     run_state_machine_as_test(lambda: Machine(dev, seen), settings=options)

@@ -210,6 +210,16 @@ def test_another_form_is_refused_by_update_and_taken_by_become(dev):
     assert (exe.become(new).method, launched(exe, both, 0)) == ("instantiate", [0, 2])
 
 
+def test_a_body_of_another_size_is_taken_by_become(dev):
+    dev = hg.device("cpu", driver="cuda") if dev.kind == "cpu" else dev  # only CUDA blames the body itself
+    both, flag, y = cells(dev, 0, 0)
+    exe = holding(lambda g: g.if_(flag, bumping((y, 1)), name="branch")).instantiate(dev)
+    transition = exe.become(holding(lambda g: g.if_(flag, bumping((y, 1), (y, 2)), name="branch")))
+    assert (transition.method, launched(exe, both, [1, 0])) == ("instantiate", [1, 3])
+    if dev.kind != "hip":
+        assert transition.reason.endswith("cuda.node-count at body 0 of conditional 'branch' (#1)")
+
+
 def test_pageable_memory_in_a_body_is_refused(dev):
     both, flag, y = cells(dev, 1, 7)
     pinned, pageable = dev.zeros(1, "i4", space="pinned"), np.zeros(1, "i4")

@@ -21,6 +21,7 @@ from hipgraphs.runtime.live_graph import LiveGraph
 from hipgraphs.update.align import aligned
 from hipgraphs.update.check import check_update, setter_is_sound
 from hipgraphs.update.comparison import Comparison
+from hipgraphs.update.explain import where
 from hipgraphs.update.sameness import same_wiring, same_work
 from hipgraphs.update.verdict import Verdict
 
@@ -77,8 +78,7 @@ def _verdict(instance: Instance, new: Snapshot) -> Verdict:
 
 def _why(verdict: Verdict) -> str:
     finding = verdict.refusal or verdict.hazards[0]
-    where = f" at {verdict.comparison.new.describe(finding.at)}" if finding.at else ""
-    return f"{finding.rule.id}{where}"
+    return f"{finding.rule.id}{where(verdict.comparison.new, finding.at)}"
 
 
 def _place_for_place(old: Snapshot, new: Snapshot, verdict: Verdict) -> Comparison | None:

@@ -23,7 +23,7 @@ def explain(verdict: Verdict) -> str:
     for hazard in verdict.hazards:
         by_rule.setdefault(hazard.rule, []).append(hazard)
     for rule, (first, *others) in by_rule.items():
-        lines += [f"Hazard {rule.id}{_where(pair.new, first.at)}", *_details(verdict, first)]
+        lines += [f"Hazard {rule.id}{where(pair.new, first.at)}", *_details(verdict, first)]
         if others:
             lines.append(f"  Also at {listed([place(pair.new, other.at) for other in others])}.")
     if verdict.unknowns:
@@ -34,7 +34,7 @@ def explain(verdict: Verdict) -> str:
 def headline(verdict: Verdict) -> str:
     start = f"{verdict.code.name} on {verdict.driver}"
     if verdict.refusal:
-        return start + _where(verdict.comparison.new, verdict.refusal.at)
+        return start + where(verdict.comparison.new, verdict.refusal.at)
     return f"{start}, but not safe" if verdict.hazards else start
 
 
@@ -105,7 +105,7 @@ def is_node(graph: Snapshot, path: Path | None) -> bool:
     return bool(steps)
 
 
-def _where(graph: Snapshot, path: Path) -> str:
+def where(graph: Snapshot, path: Path) -> str:
     return f" at {place(graph, path)}" if path else ""
 
 
