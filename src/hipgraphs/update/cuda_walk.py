@@ -12,6 +12,7 @@ from hipgraphs.update.rule import Change, Finding
 from hipgraphs.update.sameness import same_wiring
 
 _Numbers = tuple[dict[int, list[int]], dict[int, list[int]]]
+_NONE, _SEVERAL = -1, -2
 
 
 def walk(pair: Comparison, first: tuple[int, int] = (0, 0)) -> Iterator[Finding]:
@@ -53,14 +54,21 @@ def _pair_from_exits(pair: Comparison, numbers: _Numbers) -> Iterator[Finding]:
         else:
             yield from pair.at_graph(rules.EXIT_COUNT, *change)
 
-    old_ops, new_ops, old_dependencies, new_dependencies = old.ops, new.ops, old.dependencies, new.dependencies
+    old_ops, new_ops, (old_sole, old_several), (new_sole, new_several) = old.ops, new.ops, _split(old), _split(new)
     has_kinds, moved = bool(old.edge_kinds or new.edge_kinds), old.device != new.device
     for index in queue:
         before = old_of[index]
-        old_sources, sources, a, b = old_dependencies[before], new_dependencies[index], old_ops[before], new_ops[index]
+        a, b, old_source, source = old_ops[before], new_ops[index], old_sole[before], new_sole[index]
+        alike = type(a) is KernelLaunch is type(b) and a.config is b.config and not moved
+        if alike and not has_kinds and old_source >= 0 <= source and old_of[source] == UNPAIRED == new_of[old_source]:
+            old_of[source], new_of[old_source] = old_source, source  # most nodes: a kernel after one other node
+            queue.append(source)
+            continue
+        old_sources = old_several.get(before, ()) if old_source < 0 else (old_source,)
+        sources = new_several.get(index, ()) if source < 0 else (source,)
         if len(old_sources) != len(sources):
             yield from pair.at_node(rules.DEPENDENCY_COUNT, before, index, pair.dependency_change(before, index))
-        if moved or not (type(a) is KernelLaunch is type(b) and a.config is b.config):
+        if not alike:
             yield from _compare(pair, before, index, numbers)
         in_order = len(old_sources) == len(sources)
         for old_source, source in zip(old_sources, sources):  # noqa: B905 (a keyword would double this loop's time)
@@ -73,6 +81,22 @@ def _pair_from_exits(pair: Comparison, numbers: _Numbers) -> Iterator[Finding]:
             elif old_of[source] != old_source and in_order:
                 in_order, changes = False, pair.dependency_change(before, index)
                 yield from pair.at_node(rules.DEPENDENCY_ORDER, before, index, changes, source)
+
+
+def _split(graph: Snapshot) -> tuple[list[int], dict[int, list[int]]]:
+    """Each node's only dependency, or a negative number; and the dependencies of those that have several.
+
+    A list for every node, as in `Snapshot.dependencies`, would take as long to make as the walk does.
+    """
+    sole, several = [_NONE] * len(graph.ops), dict[int, list[int]]()
+    for source, target in zip(graph.sources, graph.targets, strict=True):
+        if sole[target] == _NONE:
+            sole[target] = source
+        elif sole[target] == _SEVERAL:
+            several[target].append(source)
+        else:
+            several[target], sole[target] = [sole[target], source], _SEVERAL
+    return sole, several
 
 
 def _compare(pair: Comparison, before: int, index: int, numbers: _Numbers) -> Iterator[Finding]:
