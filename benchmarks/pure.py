@@ -11,7 +11,7 @@ from benchmarks.chain import THREADS
 from benchmarks.measure import Timing, interleave, timed
 from benchmarks.report import OURS, Row
 from benchmarks.rivals.ours import explicit_chain, inferred_chain
-from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.graph.snapshot import Snapshot
 
 _IMPORTS = {
     "`import hipgraphs`": "import hipgraphs",

@@ -9,7 +9,7 @@ from cuda.bindings import driver
 from benchmarks.measure import interleave, timed
 from benchmarks.report import OURS, Row, as_table
 from examples import conjugate_gradient, decode
-from hipgraphs.model.params import Param
+from hipgraphs.graph.params import Param
 
 ONE_BY_ONE, UNTESTED = "one by one", "one by one, never testing"
 

@@ -19,50 +19,52 @@ from hipgraphs.errors import (
 
 # Every other name is imported on first use, so that `import hipgraphs` is quick and the checker needs no driver.
 _MODULES = {
-    "Buffer": "model.buffer",
+    "Buffer": "memory.buffer",
     "Device": "runtime.device",
-    "Event": "model.op",
+    "Event": "graph.op",
     "Executable": "runtime.executable",
     "ExecutableCache": "runtime.cache",
-    "Graph": "model.graph",
-    "Kernel": "model.kernel",
-    "Node": "model.snapshot",
-    "Param": "model.params",
+    "Graph": "graph.graph",
+    "Kernel": "kernels.kernel",
+    "Node": "graph.snapshot",
+    "Param": "graph.params",
     "Stream": "runtime.stream",
     "UpdateResult": "update.result",
     "Verdict": "update.verdict",
     "align": "update.align",
     "best_lanes": "runtime.timing",
-    "check_all": "update.diff",
+    "check_all": "explain.diff",
     "check_change": "update.check",
     "check_update": "update.check",
     "device": "runtime.discovery",
-    "diff": "update.diff",
+    "diff": "explain.diff",
     "draw": "formats.pictures.drawing",
     "find_races": "passes.races",
     "from_networkx": "formats.networks",
     "import_graph": "runtime.importing",
     "load": "formats.files",
     "optimize": "passes.optimize",
-    "placeholder": "model.buffer",
+    "placeholder": "memory.buffer",
     "save": "formats.files",
     "time_nodes": "runtime.timing",
     "to_networkx": "formats.networks",
 }
 
 if TYPE_CHECKING:
+    from hipgraphs.explain.diff import check_all as check_all
+    from hipgraphs.explain.diff import diff as diff
     from hipgraphs.formats.files import load as load
     from hipgraphs.formats.files import save as save
     from hipgraphs.formats.networks import from_networkx as from_networkx
     from hipgraphs.formats.networks import to_networkx as to_networkx
     from hipgraphs.formats.pictures.drawing import draw as draw
-    from hipgraphs.model.buffer import Buffer as Buffer
-    from hipgraphs.model.buffer import placeholder as placeholder
-    from hipgraphs.model.graph import Graph as Graph
-    from hipgraphs.model.kernel import Kernel as Kernel
-    from hipgraphs.model.op import Event as Event
-    from hipgraphs.model.params import Param as Param
-    from hipgraphs.model.snapshot import Node as Node
+    from hipgraphs.graph.graph import Graph as Graph
+    from hipgraphs.graph.op import Event as Event
+    from hipgraphs.graph.params import Param as Param
+    from hipgraphs.graph.snapshot import Node as Node
+    from hipgraphs.kernels.kernel import Kernel as Kernel
+    from hipgraphs.memory.buffer import Buffer as Buffer
+    from hipgraphs.memory.buffer import placeholder as placeholder
     from hipgraphs.passes.optimize import optimize as optimize
     from hipgraphs.passes.races import find_races as find_races
     from hipgraphs.runtime.cache import ExecutableCache as ExecutableCache
@@ -76,8 +78,6 @@ if TYPE_CHECKING:
     from hipgraphs.update.align import align as align
     from hipgraphs.update.check import check_change as check_change
     from hipgraphs.update.check import check_update as check_update
-    from hipgraphs.update.diff import check_all as check_all
-    from hipgraphs.update.diff import diff as diff
     from hipgraphs.update.result import UpdateResult as UpdateResult
     from hipgraphs.update.verdict import Verdict as Verdict
 else:

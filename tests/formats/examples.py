@@ -9,11 +9,11 @@ import attrs
 import numpy as np
 
 import hipgraphs as hg
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.launch import ImportedKernel
-from hipgraphs.model.op import Opaque
-from hipgraphs.model.signature import Parameter, Signature
-from hipgraphs.model.transfer import Memcpy
+from hipgraphs.graph.nodes.kernel import ImportedKernel
+from hipgraphs.graph.nodes.transfer import Memcpy
+from hipgraphs.graph.op import Opaque
+from hipgraphs.kernels.signature import Parameter, Signature
+from hipgraphs.memory.allocation import Allocation
 
 DATA = Path(__file__).parent / "data"
 GOLDEN = DATA / "version1.json"

@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 import hipgraphs as hg
-from hipgraphs.formats.demangle import demangled
 from hipgraphs.formats.dumps import from_dump
+from hipgraphs.kernels.demangle import demangled
 from hipgraphs.update.sameness import same_wiring
 from tests.formats.examples import DATA, answer, packed
 

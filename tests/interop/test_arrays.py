@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import hipgraphs as hg
-from hipgraphs.model import dlpack
+from hipgraphs.memory import dlpack
 from tests.runtime.kernels import add, axpy, run
 
 

@@ -13,8 +13,8 @@ import pytest
 
 import hipgraphs as hg
 from hipgraphs.backends.gpu.reading import OwnedGraph
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.op import Opaque
+from hipgraphs.graph.op import Opaque
+from hipgraphs.memory.allocation import Allocation
 from tests.interop.driver_calls import (
     argument_list,
     call,

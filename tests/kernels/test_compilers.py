@@ -5,7 +5,7 @@ import pytest
 
 from hipgraphs import CompileError, DeviceError, Kernel
 from hipgraphs.backends.compilers import hiprtc, host, nvrtc
-from hipgraphs.model.c_types import VECTOR_COMPONENTS
+from hipgraphs.kernels.c_types import VECTOR_COMPONENTS
 
 EMPTY = Kernel("__global__ void k(float* y) {}", "k")
 WIDEST = ["long4", "ulong4", "longlong4", "ulonglong4", "double4"]  # aligned to 32 bytes by HIP, 16 by CUDA

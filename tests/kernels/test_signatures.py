@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hipgraphs import ArgumentError, FormatError, GraphError, Kernel
-from hipgraphs.model.signature import Signature
+from hipgraphs.kernels.signature import Signature
 
 PAIR = np.dtype([("scale", "f8"), ("count", "i4")], align=True)
 

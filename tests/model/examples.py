@@ -1,7 +1,7 @@
 """Kernels and helpers that the model's tests share."""
 
-from hipgraphs.model.buffer import placeholder
-from hipgraphs.model.kernel import Kernel
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.buffer import placeholder
 
 AXPY = Kernel("__global__ void axpy(float* y, const float* x, float a, int n) {}", "axpy")
 

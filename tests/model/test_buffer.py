@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.buffer import placeholder
-from hipgraphs.model.foreign import as_buffer
-from hipgraphs.model.limits import MAX_BUFFER_BYTES
+from hipgraphs.graph.limits import MAX_BUFFER_BYTES
+from hipgraphs.memory.buffer import placeholder
+from hipgraphs.memory.foreign import as_buffer
 
 DTYPES = st.sampled_from(["u1", "i2", "u4", "i8"])
 

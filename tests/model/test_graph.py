@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model import structure
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.op import Empty, Event
-from hipgraphs.model.structure import assemble
+from hipgraphs.graph import structure
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.op import Empty, Event
+from hipgraphs.graph.structure import assemble
 from tests.model.examples import axpy, edges, floats
 
 

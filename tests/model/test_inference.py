@@ -4,11 +4,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from hipgraphs.model import ancestry, bundles, footprints, inference
-from hipgraphs.model.buffer import placeholder
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.op import Event
-from hipgraphs.model.params import Param
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.inference import ancestry, bundles, footprints, history
+from hipgraphs.graph.op import Event
+from hipgraphs.graph.params import Param
+from hipgraphs.memory.buffer import placeholder
 from tests.model.examples import axpy, edges, floats
 from tests.timing import cpu_seconds
 
@@ -130,8 +130,8 @@ def thresholds(request, monkeypatch):
         monkeypatch.setattr(ancestry, "_MAX_LANDMARKS", 4)
         monkeypatch.setattr(bundles, "MAX_LOOSE", 2)
         monkeypatch.setattr(footprints, "_MAX_PAGE", 4)
-        monkeypatch.setattr(inference, "_MAX_NARROW_SEGMENTS", 3)
-        monkeypatch.setattr(inference, "_MAX_WIDE_RANGES", 3)
+        monkeypatch.setattr(history, "_MAX_NARROW_SEGMENTS", 3)
+        monkeypatch.setattr(history, "_MAX_WIDE_RANGES", 3)
 
 
 def test_edges_are_the_transitive_reduction_of_all_conflicts(thresholds):

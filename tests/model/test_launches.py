@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.buffer import placeholder
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.params import Param
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.params import Param
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.buffer import placeholder
 from tests.model.examples import AXPY, axpy, floats
 
 X, Y = floats(), floats()

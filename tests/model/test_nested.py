@@ -5,10 +5,10 @@ import time
 import pytest
 
 from hipgraphs.errors import GraphError
-from hipgraphs.model.buffer import placeholder
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.limits import MAX_NESTING, MAX_NODES
-from hipgraphs.model.params import Param
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.limits import MAX_NESTING, MAX_NODES
+from hipgraphs.graph.params import Param
+from hipgraphs.memory.buffer import placeholder
 from tests.model.examples import axpy, edges, floats
 
 FLAG = placeholder(1, "i4")

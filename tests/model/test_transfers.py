@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.allocation import SPACES
-from hipgraphs.model.buffer import placeholder
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.params import Param
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.params import Param
+from hipgraphs.memory.allocation import SPACES
+from hipgraphs.memory.buffer import placeholder
 from tests.model.examples import floats
 
 

@@ -3,9 +3,9 @@ import random
 import networkx as nx
 import pytest
 
-from hipgraphs.model.op import Empty
+from hipgraphs.graph.op import Empty
 from hipgraphs.passes import pruning
-from hipgraphs.passes.plan import Step
+from hipgraphs.passes.steps import Step
 
 
 @pytest.mark.parametrize("forks_at_once", [1, 7, 8192])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hipgraphs.backends.compilers import hiprtc
-from hipgraphs.model.kernel import Kernel
+from hipgraphs.kernels.kernel import Kernel
 
 hip = pytest.importorskip("hip", reason="hip-python is not installed").hip
 pytestmark = pytest.mark.standin

@@ -11,7 +11,8 @@ import pytest
 
 import hipgraphs as hg
 from hipgraphs.cli.main import main
-from hipgraphs.testing import assert_updatable, rule_pages
+from hipgraphs.testing import assert_updatable
+from tools import rules_page
 
 ROOT = Path(__file__).parents[2]
 USERS_TESTS = """
@@ -96,5 +97,5 @@ def test_fuzz_refuses_bad_options(option, capsys):
 
 
 def test_the_page_of_rules_is_up_to_date():
-    hint = "run: python -m hipgraphs.testing.rule_pages > docs/rules.md"
-    assert (ROOT / "docs" / "rules.md").read_text() == rule_pages.page(), hint
+    hint = "run: python tools/rules_page.py > docs/rules.md"
+    assert (ROOT / "docs" / "rules.md").read_text() == rules_page.page(), hint

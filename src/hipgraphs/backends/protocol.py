@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from hipgraphs.backends.finalizers import Finalizers
-from hipgraphs.model.allocation import Space
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.memory.allocation import Space
 from hipgraphs.update.comparison import Comparison, Profile
 from hipgraphs.update.result import UpdateResult
 

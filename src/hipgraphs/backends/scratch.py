@@ -10,14 +10,14 @@ import attrs
 import numpy as np
 
 from hipgraphs.backends.protocol import Backend, Memory
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.binding import mover
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.lifetimes import Lifetime, Precedence, gains_scratch, lifetimes_of
-from hipgraphs.model.lifetimes import scratch_of as scratch_of
-from hipgraphs.model.nested import Alloc, Free
-from hipgraphs.model.op import Empty, Op
-from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.graph.binding import mover
+from hipgraphs.graph.lifetimes import Lifetime, Precedence, gains_scratch, lifetimes_of
+from hipgraphs.graph.lifetimes import scratch_of as scratch_of
+from hipgraphs.graph.nodes.child import Alloc, Free
+from hipgraphs.graph.op import Empty, Op
+from hipgraphs.graph.snapshot import Snapshot
+from hipgraphs.memory.allocation import Allocation
+from hipgraphs.memory.buffer import Buffer
 
 _ALIGNMENT = 256
 _IDLE_BLOCKS_TRIED = 16

@@ -6,9 +6,9 @@ import argparse
 from typing import Any
 
 from hipgraphs.cli.output import NOT_SAFE, SAFE, add_pair, drivers_of, print_json, print_reports
+from hipgraphs.explain.diff import Verdicts
 from hipgraphs.formats.files import load
 from hipgraphs.update.check import check_update
-from hipgraphs.update.diff import Verdicts
 from hipgraphs.update.rule import Finding
 from hipgraphs.update.verdict import Verdict
 

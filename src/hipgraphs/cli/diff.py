@@ -7,8 +7,8 @@ from typing import Any
 
 from hipgraphs.cli.check import report
 from hipgraphs.cli.output import NOT_SAFE, SAFE, add_pair, drivers_of, print_json, print_reports
+from hipgraphs.explain.diff import MAX_PRINTED, Diff, diff
 from hipgraphs.formats.files import load
-from hipgraphs.update.diff import MAX_PRINTED, Diff, diff
 
 
 def add_parser(subparsers: Any) -> None:

@@ -7,10 +7,10 @@ import sys
 from typing import Any
 
 from hipgraphs.cli.output import FILE_HELP
+from hipgraphs.explain.diff import check_all
 from hipgraphs.formats.files import load
 from hipgraphs.formats.pictures.drawing import draw
 from hipgraphs.update.check import check_update
-from hipgraphs.update.diff import check_all
 
 
 def add_parser(subparsers: Any) -> None:

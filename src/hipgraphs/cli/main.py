@@ -12,7 +12,7 @@ from types import ModuleType
 from hipgraphs import __version__
 from hipgraphs.cli import check, diff, doctor, draw, fuzz, show
 from hipgraphs.errors import Error
-from hipgraphs.formats.summaries import printable
+from hipgraphs.explain.summaries import printable
 
 COMMANDS: tuple[ModuleType, ...] = (check, diff, show, draw, fuzz, doctor)
 BAD_INPUT = 2

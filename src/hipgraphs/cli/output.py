@@ -9,7 +9,7 @@ import re
 import sys
 from typing import Any
 
-from hipgraphs.formats.summaries import printable
+from hipgraphs.explain.summaries import printable
 from hipgraphs.update.profiles import PROFILES
 from hipgraphs.update.result import UpdateResult
 

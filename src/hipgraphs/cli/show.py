@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from hipgraphs.cli.output import FILE_HELP, print_text
+from hipgraphs.explain.summaries import counted, details, printable
 from hipgraphs.formats.files import load
-from hipgraphs.formats.summaries import counted, details, printable
-from hipgraphs.model.snapshot import Path, Snapshot, describe
+from hipgraphs.graph.snapshot import Path, Snapshot, describe
 
 
 def add_parser(subparsers: Any) -> None:

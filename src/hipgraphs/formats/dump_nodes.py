@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from hipgraphs.errors import FormatError
-from hipgraphs.formats.demangle import demangled
 from hipgraphs.formats.dump_labels import Label, number
 from hipgraphs.formats.identity import SavedEvent
 from hipgraphs.formats.imported import imported_config
-from hipgraphs.model.allocation import Allocation, Space
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.launch import Dim3, ImportedKernel, kernel_launch
-from hipgraphs.model.limits import MAX_BUFFER_BYTES
-from hipgraphs.model.nested import Alloc, Free
-from hipgraphs.model.op import Empty, EventRecord, EventWait, HostCall, Op, Opaque
-from hipgraphs.model.params import as_int
-from hipgraphs.model.signature import Signature
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.limits import MAX_BUFFER_BYTES
+from hipgraphs.graph.nodes.child import Alloc, Free
+from hipgraphs.graph.nodes.kernel import Dim3, ImportedKernel, kernel_launch
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import Empty, EventRecord, EventWait, HostCall, Op, Opaque
+from hipgraphs.graph.params import as_int
+from hipgraphs.kernels.demangle import demangled
+from hipgraphs.kernels.signature import Signature
+from hipgraphs.memory.allocation import Allocation, Space
+from hipgraphs.memory.buffer import Buffer
 
 # Where a dump shows no address, every node gets the same one, above any that a process can have.
 _UNSEEN_DST, _UNSEEN_SRC, _UNSEEN_SCRATCH, _APART = 1 << 58, 1 << 59, 1 << 60, 1 << 61

@@ -17,12 +17,12 @@ from hipgraphs.formats.dump_nodes import NodeReader
 from hipgraphs.formats.dump_syntax import Cluster, clusters_of, is_from_hip
 from hipgraphs.formats.json_text import within
 from hipgraphs.formats.limits import check_expansion, check_nesting
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.nested import Child, Conditional
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Snapshot, grouped
-from hipgraphs.model.structure import assemble
+from hipgraphs.graph.nodes.child import Child, Conditional
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Snapshot, grouped
+from hipgraphs.graph.structure import assemble
+from hipgraphs.memory.allocation import Allocation
+from hipgraphs.memory.buffer import Buffer
 
 _BODY = re.compile(r"\bgraph_([0-9]++)\b")
 _UNSEEN_STATE = Buffer(Allocation(1 << 57, 4, "device", origin="condition"), 0, (1,), np.dtype("u4"))

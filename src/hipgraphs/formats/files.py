@@ -17,9 +17,9 @@ from hipgraphs.formats.identity import PROCESS, Identities
 from hipgraphs.formats.json_reader import from_json
 from hipgraphs.formats.json_writer import to_json
 from hipgraphs.formats.limits import MAX_FILE_BYTES, check_count
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.op import Event
-from hipgraphs.model.snapshot import Snapshot, snapshot_of
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.op import Event
+from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 
 FilePath = str | os.PathLike[str]
 

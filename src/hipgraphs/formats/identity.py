@@ -12,9 +12,9 @@ import weakref
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.limits import MAX_BUFFER_BYTES
-from hipgraphs.model.op import Event
+from hipgraphs.graph.limits import MAX_BUFFER_BYTES
+from hipgraphs.graph.op import Event
+from hipgraphs.memory.allocation import Allocation
 
 _MODELLED = 1 << 63
 

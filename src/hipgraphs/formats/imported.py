@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 
-from hipgraphs.model.launch import Dim3, LaunchConfig
-from hipgraphs.model.params import as_int
+from hipgraphs.graph.nodes.kernel import Dim3, LaunchConfig
+from hipgraphs.graph.params import as_int
 
 
 @functools.lru_cache(maxsize=4096)

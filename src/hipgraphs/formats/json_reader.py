@@ -15,18 +15,18 @@ from hipgraphs.formats.identity import PROCESS, Description, SavedEvent, numbere
 from hipgraphs.formats.imported import imported_config
 from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Members, list_of, typed, within
 from hipgraphs.formats.json_values import scalar_from_json
-from hipgraphs.model.allocation import Allocation, check_ordinal, check_request
-from hipgraphs.model.buffer import Buffer, as_dtype
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import ImportedKernel, kernel_launch, launch_config
-from hipgraphs.model.limits import MAX_BUFFER_BYTES, MAX_NODES
-from hipgraphs.model.nested import Alloc, Child, Conditional, Free, SetCondition
-from hipgraphs.model.op import Empty, Event, EventRecord, EventWait, HostCall, Op, Opaque
-from hipgraphs.model.params import OPERATORS, Derived, Param, as_int
-from hipgraphs.model.signature import Signature, dtype_from_json
-from hipgraphs.model.snapshot import Snapshot
-from hipgraphs.model.structure import assemble
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.limits import MAX_BUFFER_BYTES, MAX_NODES
+from hipgraphs.graph.nodes.child import Alloc, Child, Conditional, Free, SetCondition
+from hipgraphs.graph.nodes.kernel import ImportedKernel, kernel_launch, launch_config
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import Empty, Event, EventRecord, EventWait, HostCall, Op, Opaque
+from hipgraphs.graph.params import OPERATORS, Derived, Param, as_int
+from hipgraphs.graph.snapshot import Snapshot
+from hipgraphs.graph.structure import assemble
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.signature import Signature, dtype_from_json
+from hipgraphs.memory.allocation import Allocation, check_ordinal, check_request
+from hipgraphs.memory.buffer import Buffer, as_dtype
 
 _MAX_AXES = 64
 _MODES = ("if", "while", "switch")

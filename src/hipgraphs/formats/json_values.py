@@ -9,8 +9,8 @@ import numpy as np
 
 from hipgraphs.errors import FormatError
 from hipgraphs.formats.json_text import Members
-from hipgraphs.model.buffer import as_dtype
-from hipgraphs.model.signature import dtype_from_json, dtype_to_json
+from hipgraphs.kernels.signature import dtype_from_json, dtype_to_json
+from hipgraphs.memory.buffer import as_dtype
 
 
 def storable(dtype: np.dtype[Any]) -> np.dtype[Any]:

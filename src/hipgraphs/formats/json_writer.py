@@ -14,16 +14,16 @@ from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Block, Li
 from hipgraphs.formats.json_values import scalar_to_json, storable
 from hipgraphs.formats.limits import check_expansion
 from hipgraphs.formats.regions import Region, regions_of
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import ImportedKernel, KernelLaunch
-from hipgraphs.model.nested import Alloc, Child, Conditional, Free, SetCondition
-from hipgraphs.model.op import Empty, Event, EventRecord, EventWait, HostCall, Op, Opaque
-from hipgraphs.model.params import Derived, Expression, Param
-from hipgraphs.model.signature import dtype_to_json
-from hipgraphs.model.snapshot import Snapshot
-from hipgraphs.model.strides import packed_strides
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes.child import Alloc, Child, Conditional, Free, SetCondition
+from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import Empty, Event, EventRecord, EventWait, HostCall, Op, Opaque
+from hipgraphs.graph.params import Derived, Expression, Param
+from hipgraphs.graph.snapshot import Snapshot
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.signature import dtype_to_json
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.strides import packed_strides
 
 TABLES = ("buffers", "params", "events", "functions", "sources", "binaries", "kernels", "graphs")
 FOREIGN_VIEWS = "whether views of another library's memory, saved with other extents, start at the same address"

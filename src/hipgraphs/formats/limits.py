@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from hipgraphs.errors import FormatError
-from hipgraphs.model.limits import MAX_EDGES, MAX_NESTING, MAX_NODES
-from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.graph.limits import MAX_EDGES, MAX_NESTING, MAX_NODES
+from hipgraphs.graph.snapshot import Snapshot
 
 MAX_FILE_BYTES = 256 << 20
 MAX_JSON_CONTAINERS = 16_000_000

@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from hipgraphs.errors import ArgumentError
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.op import Empty, Op
-from hipgraphs.model.snapshot import snapshot_of
-from hipgraphs.model.structure import assemble
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.op import Empty, Op
+from hipgraphs.graph.snapshot import snapshot_of
+from hipgraphs.graph.structure import assemble
 
 
 def to_networkx(graph: Graph | Any) -> Any:

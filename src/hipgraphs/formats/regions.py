@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import attrs
 import numpy as np
 
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.foreign import Loan
+from hipgraphs.memory.allocation import Allocation
+from hipgraphs.memory.foreign import Loan
 
 
 @attrs.define(eq=False)

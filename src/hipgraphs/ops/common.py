@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.foreign import as_buffer
-from hipgraphs.model.graph import Graph, Size
-from hipgraphs.model.params import Param, bounds_of, value_of
+from hipgraphs.graph.graph import Graph, Size
+from hipgraphs.graph.params import Param, bounds_of, value_of
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.foreign import as_buffer
 
 _MAX_GRID_ROW = 1 << 22  # HIP counts the threads along one axis of a grid in 32 bits
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.params import value_of
+from hipgraphs.graph.params import value_of
+from hipgraphs.memory.buffer import Buffer
 from hipgraphs.ops.syntax import CASTS, REAL_FUNCTIONS, Call, Tree
 
 DType = np.dtype[Any]

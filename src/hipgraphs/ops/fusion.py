@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from hipgraphs.errors import GraphError
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.graph import Graph, Size
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.params import Expression, Param, as_int, bounds_of, value_of
-from hipgraphs.model.snapshot import Node
-from hipgraphs.model.structure import After
+from hipgraphs.graph.graph import Graph, Size
+from hipgraphs.graph.params import Expression, Param, as_int, bounds_of, value_of
+from hipgraphs.graph.snapshot import Node
+from hipgraphs.graph.structure import After
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.buffer import Buffer
 from hipgraphs.ops import views
 from hipgraphs.ops.common import blaming, check_graph, grid_of, header, reachable
 from hipgraphs.ops.formula import C_TYPES, DType, Formula, check_dtype

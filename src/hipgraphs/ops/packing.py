@@ -14,15 +14,15 @@ from typing import Any, Literal
 import numpy as np
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.foreign import as_buffer
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.limits import MAX_BUFFER_BYTES
-from hipgraphs.model.params import Param, as_int, value_of
-from hipgraphs.model.snapshot import Node
-from hipgraphs.model.structure import After
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.limits import MAX_BUFFER_BYTES
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.params import Param, as_int, value_of
+from hipgraphs.graph.snapshot import Node
+from hipgraphs.graph.structure import After
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.foreign import as_buffer
 from hipgraphs.ops.common import blaming, check_graph, grid_of, header, reachable
 
 _CAPACITIES = (16, 256)  # tensors in a kernel

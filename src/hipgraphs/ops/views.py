@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from hipgraphs.errors import GraphError
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.strides import Axes, Shape
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.strides import Axes, Shape
 
 _MAX_OVERLAP_WORK = 100_000
 _WIDE_FROM = 2**31  # elements, from which indices take 64 bits

@@ -9,8 +9,8 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 
-from hipgraphs.model.ancestry import Ancestry
-from hipgraphs.model.op import Access
+from hipgraphs.graph.inference.ancestry import Ancestry
+from hipgraphs.graph.op import Access
 
 Range = tuple[int, int]
 _MAX_RECENT = 8

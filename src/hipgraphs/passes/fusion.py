@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.memory.buffer import Buffer
 from hipgraphs.passes.gather import Copy, Fill, chunks, fill, gather
-from hipgraphs.passes.plan import Plan, Step, depth_first, levels
+from hipgraphs.passes.steps import Plan, Step, depth_first, levels
 
 MIN_FUSED = 4
 

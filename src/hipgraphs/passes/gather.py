@@ -9,10 +9,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.params import Expression, Param, bounds_of
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.params import Expression, Param, bounds_of
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.buffer import Buffer
 
 CAPACITIES = (8, 32, 128)
 """The pieces that a kernel has room for. The largest keeps its arguments within the 4 KiB that HIP allows."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from heapq import heappop, heappush
 
-from hipgraphs.model.inference import Inference
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import Empty
-from hipgraphs.model.transfer import Memcpy, Memset
-from hipgraphs.passes.plan import Plan, Step, depth_first, levels, successors_of
+from hipgraphs.graph.inference.history import Inference
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import Empty
 from hipgraphs.passes.pruning import without_redundant_edges
+from hipgraphs.passes.steps import Plan, Step, depth_first, levels, successors_of
 
 
 def folded(plan: Plan, lanes: int) -> Plan:

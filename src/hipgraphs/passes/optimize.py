@@ -6,14 +6,14 @@ from typing import Any
 
 import attrs
 
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.op import Op
-from hipgraphs.model.params import as_int
-from hipgraphs.model.snapshot import Snapshot, snapshot_of
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import as_int
+from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 from hipgraphs.passes.fusion import fused
 from hipgraphs.passes.lanes import folded, loosened
-from hipgraphs.passes.plan import plan_of, snapshot_from
 from hipgraphs.passes.pruning import pruned
+from hipgraphs.passes.steps import plan_of, snapshot_from
 from hipgraphs.passes.width import MAX_LANES
 from hipgraphs.update.cuda_walk import visiting_order
 from hipgraphs.update.profiles import find_profile

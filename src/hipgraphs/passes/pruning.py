@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from hipgraphs.model.op import Empty
-from hipgraphs.passes.plan import Plan, Step, depth_first, successors_of
+from hipgraphs.graph.op import Empty
+from hipgraphs.passes.steps import Plan, Step, depth_first, successors_of
 
 _FORKS_AT_ONCE = 8192
 """Each node holds a bit for each of these, so this bounds the memory."""

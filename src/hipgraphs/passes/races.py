@@ -10,10 +10,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.op import Access, Op
-from hipgraphs.model.params import as_int, value_of
-from hipgraphs.model.snapshot import Node, Path, Snapshot, snapshot_of
+from hipgraphs.graph.op import Access, Op
+from hipgraphs.graph.params import as_int, value_of
+from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
+from hipgraphs.memory.buffer import Buffer
 from hipgraphs.passes.conflicts import missing_edges
 
 

@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 
 from hipgraphs.errors import PerformanceWarning
-from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.graph.snapshot import Snapshot
 
 MAX_LANES = 64
 

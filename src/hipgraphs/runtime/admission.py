@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 from hipgraphs.backends.protocol import Changes
 from hipgraphs.errors import GraphError
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.lifetimes import Precedence, gains_scratch, lifetimes_of, scratch_of
-from hipgraphs.model.nested import Conditional, SetCondition, allocations_of
-from hipgraphs.model.op import HostCall, Op, Opaque
-from hipgraphs.model.snapshot import Path, Snapshot
-from hipgraphs.model.transfer import Memcpy
+from hipgraphs.graph.lifetimes import Precedence, gains_scratch, lifetimes_of, scratch_of
+from hipgraphs.graph.nodes.child import Conditional, SetCondition, allocations_of
+from hipgraphs.graph.nodes.transfer import Memcpy
+from hipgraphs.graph.op import HostCall, Op, Opaque
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.memory.allocation import Allocation
 from hipgraphs.runtime.device import Device
 
 Fault = tuple[Path, str]

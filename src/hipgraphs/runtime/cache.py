@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.params import as_int
-from hipgraphs.model.snapshot import snapshot_of
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.params import as_int
+from hipgraphs.graph.snapshot import snapshot_of
 from hipgraphs.runtime.cache_key import Key, key_of
 from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.executable import Executable

@@ -6,13 +6,13 @@ from collections.abc import Collection, Hashable, Iterator
 
 import attrs
 
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.lifetimes import scratch_of
-from hipgraphs.model.nested import Alloc, Child, Conditional, SetCondition
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Snapshot
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.lifetimes import scratch_of
+from hipgraphs.graph.nodes.child import Alloc, Child, Conditional, SetCondition
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Snapshot
+from hipgraphs.memory.buffer import Buffer
 
 Fixed = tuple[str, Hashable]
 """The name and value of something that no update can change."""

@@ -9,8 +9,8 @@ from hipgraphs.backends.gpu.backend import RELAXED_CAPTURE
 from hipgraphs.backends.gpu.queries import succeeds
 from hipgraphs.backends.gpu.reading import OwnedGraph
 from hipgraphs.errors import GraphError
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.importing import Signatures, gpu_backend, parsed_signatures, read_graph
 from hipgraphs.runtime.stream import Stream, stream_handle

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, Self
 
 from hipgraphs.errors import ArgumentError, GraphError, UpdateError
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Node, Path, Snapshot, snapshot_of
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
 from hipgraphs.passes.width import warn_if_wide
 from hipgraphs.runtime import discovery
 from hipgraphs.runtime.device import Device

@@ -11,9 +11,9 @@ from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.queries import current_ordinal
 from hipgraphs.backends.gpu.reading import GraphReader
 from hipgraphs.errors import ArgumentError, DeviceError, GraphError
-from hipgraphs.model.declaration import StatedSignature, parse_signature
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.signature import Signature
+from hipgraphs.graph.graph import Graph
+from hipgraphs.kernels.declaration import StatedSignature, parse_signature
+from hipgraphs.kernels.signature import Signature
 from hipgraphs.runtime import discovery
 from hipgraphs.runtime.device import Device
 

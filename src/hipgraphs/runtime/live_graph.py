@@ -13,12 +13,12 @@ from weakref import WeakKeyDictionary
 import attrs
 
 from hipgraphs.errors import GraphError
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.nested import allocations_of
-from hipgraphs.model.op import Op
-from hipgraphs.model.params import Param
-from hipgraphs.model.snapshot import Node, Path, Snapshot, describe
+from hipgraphs.graph.nodes.child import allocations_of
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import Param
+from hipgraphs.graph.snapshot import Node, Path, Snapshot, describe
+from hipgraphs.memory.allocation import Allocation
+from hipgraphs.memory.buffer import Buffer
 from hipgraphs.runtime.admission import Owners
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from hipgraphs.errors import GraphError
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Path
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Path
+from hipgraphs.memory.buffer import Buffer
 from hipgraphs.passes.races import find_races
 from hipgraphs.runtime.live_graph import LiveGraph
 

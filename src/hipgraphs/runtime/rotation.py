@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import Op
-from hipgraphs.model.params import Param, params_in
-from hipgraphs.model.snapshot import Path
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import Param, params_in
+from hipgraphs.graph.snapshot import Path
+from hipgraphs.memory.buffer import Buffer
 from hipgraphs.runtime.admission import Owners, owners_of
 from hipgraphs.runtime.live_graph import LiveGraph
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hipgraphs.backends.protocol import KernelSite
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.params import Derived, Expression, Param, bounds_of
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.params import Derived, Expression, Param, bounds_of
 
 _CODES = frozenset("fdiIqQhHbB?P")
 _INT64 = range(-(2**63), 2**63)

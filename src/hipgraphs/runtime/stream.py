@@ -9,7 +9,7 @@ from weakref import WeakSet
 from hipgraphs.backends.events import event_handle
 from hipgraphs.backends.protocol import Handle
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.op import Event
+from hipgraphs.graph.op import Event
 from hipgraphs.runtime.unique import Unique
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.op import Empty, Event, EventRecord, Op
-from hipgraphs.model.params import as_int
-from hipgraphs.model.snapshot import Node, snapshot_of
-from hipgraphs.model.structure import assemble
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.op import Empty, Event, EventRecord, Op
+from hipgraphs.graph.params import as_int
+from hipgraphs.graph.snapshot import Node, snapshot_of
+from hipgraphs.graph.structure import assemble
 from hipgraphs.passes.optimize import optimize
 from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.executable import Executable

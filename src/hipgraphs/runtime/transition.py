@@ -9,10 +9,11 @@ import attrs
 
 from hipgraphs.backends.protocol import Program, Refused
 from hipgraphs.errors import UpdateError
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import EventRecord, EventWait, HostCall, Op
-from hipgraphs.model.snapshot import Path, Snapshot
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.explain.verdicts import where
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import EventRecord, EventWait, HostCall, Op
+from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.runtime.admission import admit
 from hipgraphs.runtime.directory import Directory, carried_over
 from hipgraphs.runtime.disagreement import report_disagreement
@@ -21,7 +22,6 @@ from hipgraphs.runtime.live_graph import LiveGraph
 from hipgraphs.update.align import aligned
 from hipgraphs.update.check import check_update, setter_is_sound
 from hipgraphs.update.comparison import Comparison
-from hipgraphs.update.explain import where
 from hipgraphs.update.sameness import same_wiring, same_work
 from hipgraphs.update.verdict import Verdict
 

@@ -9,8 +9,8 @@ from typing import Any
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.queries import block_at, current_ordinal
 from hipgraphs.errors import DeviceError, GraphError
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.foreign import ForeignArray, as_buffer, foreign_array
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.foreign import ForeignArray, as_buffer, foreign_array
 from hipgraphs.runtime import discovery
 from hipgraphs.runtime.device import Device
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hipgraphs.backends.host_memory import array_at
-from hipgraphs.model.allocation import SPACES, Allocation, Space
-from hipgraphs.model.buffer import Buffer, placeholder
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.op import Event
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.op import Event
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.allocation import SPACES, Allocation, Space
+from hipgraphs.memory.buffer import Buffer, placeholder
 from hipgraphs.runtime import discovery
 from hipgraphs.testing.plans import SLOTS
 

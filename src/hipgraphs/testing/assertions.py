@@ -10,7 +10,7 @@ from hipgraphs.update.check import check_update
 from hipgraphs.update.profiles import VENDORS
 
 if TYPE_CHECKING:
-    from hipgraphs.model.graph import Graph
+    from hipgraphs.graph.graph import Graph
 
 
 def assert_updatable(

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.nested import Alloc, Child, Free, conditional
-from hipgraphs.model.op import Empty, EventRecord, EventWait, HostCall, Op
-from hipgraphs.model.snapshot import Path, Snapshot
-from hipgraphs.model.structure import assemble
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes.child import Alloc, Child, Free, conditional
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import Empty, EventRecord, EventWait, HostCall, Op
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.graph.structure import assemble
+from hipgraphs.memory.allocation import Allocation
+from hipgraphs.memory.buffer import Buffer
 from hipgraphs.testing.arena import ARENA_BYTES, FLAGS_OFFSET, SLOT_BYTES, Arena, kernel, slot_view
 from hipgraphs.testing.plans import Case, Plan, Step
 

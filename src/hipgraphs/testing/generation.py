@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from hipgraphs.model.snapshot import EDGE_KINDS
+from hipgraphs.graph.snapshot import EDGE_KINDS
 from hipgraphs.testing.plans import FIELDS, SLOTS, Edge, Plan, Step, Where
 
 Draw = Callable[[int], int]

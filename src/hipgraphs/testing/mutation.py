@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from hipgraphs.model.snapshot import EDGE_KINDS
+from hipgraphs.graph.snapshot import EDGE_KINDS
 from hipgraphs.testing.generation import Dialect, Draw, Generator, holders_of
 from hipgraphs.testing.plans import FIELDS, SLOTS, Case, Plan, Step, Where
 from hipgraphs.update.result import UpdateResult as Result

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.model.allocation import SPACES, Space
-from hipgraphs.model.buffer import Buffer, as_dtype, placeholder
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.params import as_int
-from hipgraphs.model.snapshot import Node, snapshot_of
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.params import as_int
+from hipgraphs.graph.snapshot import Node, snapshot_of
+from hipgraphs.memory.allocation import SPACES, Space
+from hipgraphs.memory.buffer import Buffer, as_dtype, placeholder
 from hipgraphs.runtime.device import Device
 from hipgraphs.testing.arena import arena_on
 from hipgraphs.testing.building import build, build_pair, node_name

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hipgraphs.backends.protocol import Answer
 from hipgraphs.errors import DeviceError, DriverWarning, Error
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.runtime import discovery
 from hipgraphs.testing.arena import Arena, arena_on, first_difference, peer_of
 from hipgraphs.testing.building import Pair, build_pair, node_name

@@ -7,11 +7,11 @@ import math
 from typing import Any
 
 from hipgraphs.errors import GraphError
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import Empty, Op
-from hipgraphs.model.snapshot import Snapshot
-from hipgraphs.model.structure import assemble
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import Empty, Op
+from hipgraphs.graph.snapshot import Snapshot
+from hipgraphs.graph.structure import assemble
 from hipgraphs.testing import mutation
 from hipgraphs.testing.generation import Generator
 from hipgraphs.testing.plans import Plan, Step

@@ -9,11 +9,11 @@ from typing import Any
 import attrs
 
 from hipgraphs.errors import GraphError
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import Op, Opaque
-from hipgraphs.model.params import as_int
-from hipgraphs.model.snapshot import Snapshot, snapshot_of
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.op import Op, Opaque
+from hipgraphs.graph.params import as_int
+from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 from hipgraphs.update import cuda_rules, hip_rules
 from hipgraphs.update.comparison import Comparison, Profile
 from hipgraphs.update.likeness import form_key, work_key

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Node, Snapshot, snapshot_of
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Node, Snapshot, snapshot_of
 from hipgraphs.update.comparison import Comparison, Profile
 from hipgraphs.update.profiles import find_profile
 from hipgraphs.update.rule import Finding
 from hipgraphs.update.verdict import Verdict
 
 if TYPE_CHECKING:
-    from hipgraphs.model.graph import Graph
+    from hipgraphs.graph.graph import Graph
 
 
 def check_update(

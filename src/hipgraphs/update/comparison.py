@@ -8,9 +8,9 @@ from typing import Any
 
 import attrs
 
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import Opaque
-from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.op import Opaque
+from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.rule import Call, Change, Finding, Rule
 
 UNPAIRED = -1

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from difflib import SequenceMatcher
 
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.align import match_by_edges
 from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.likeness import work_key

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.update import cuda_rules as rules
 from hipgraphs.update.comparison import UNPAIRED, Comparison, labels
 from hipgraphs.update.rule import Change, Finding

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import attrs
 
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.snapshot import Snapshot
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.update import hip_rules as rules
 from hipgraphs.update.comparison import UNPAIRED, Comparison, labels
 from hipgraphs.update.rule import Change, Finding

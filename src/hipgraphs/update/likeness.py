@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import Op
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.op import Op
 
 _GRAPHS = ("graph", "bodies", "state")
 _VALUES = (*_GRAPHS, "dst", "src", "value", "flag", "address", "event")

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
-from hipgraphs.model.snapshot import Path
+from hipgraphs.graph.snapshot import Path
 from hipgraphs.update.result import UpdateResult
 
 Call = Literal["update", "setter"]

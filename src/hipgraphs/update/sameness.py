@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Snapshot
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.update.rule import Change
 
 

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import attrs
 
-from hipgraphs.model.op import Opaque
-from hipgraphs.model.snapshot import Node, Path, Snapshot
+from hipgraphs.explain.verdicts import explain
+from hipgraphs.graph.op import Opaque
+from hipgraphs.graph.snapshot import Node, Path, Snapshot
 from hipgraphs.update.align import aligned
 from hipgraphs.update.comparison import UNPAIRED, Comparison
 from hipgraphs.update.counterparts import surplus
-from hipgraphs.update.explain import explain
 from hipgraphs.update.result import UpdateResult
 from hipgraphs.update.rule import Finding
 

@@ -14,7 +14,7 @@ from hipgraphs.backends.compilers.rtc import RuntimeCompiler
 from hipgraphs.backends.compilers.toolchain import Compiled, compile_source, ready_made
 from hipgraphs.backends.compilers.unit import FAST_MATH, Unit, headers
 from hipgraphs.errors import DeviceError
-from hipgraphs.model.kernel import Kernel
+from hipgraphs.kernels.kernel import Kernel
 
 
 @functools.cache

@@ -19,7 +19,7 @@ from hipgraphs.backends.compilers import cache, diagnostics
 from hipgraphs.backends.compilers.toolchain import Rejected, compile_source, ready_made
 from hipgraphs.backends.compilers.unit import Unit, headers, shipped_files
 from hipgraphs.errors import ArgumentError, CompileError, DeviceError
-from hipgraphs.model.kernel import Kernel
+from hipgraphs.kernels.kernel import Kernel
 
 _Extent = ctypes.c_uint * 3
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, _Extent, _Extent, ctypes.c_uint, ctypes.c_int)

@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 from hipgraphs.backends.compilers import cache
 from hipgraphs.backends.compilers.unit import Unit, headers
 from hipgraphs.errors import CompileError, DeviceError, GraphError
-from hipgraphs.model.declaration import find_kernels, read_signature
-from hipgraphs.model.kernel import Kernel
+from hipgraphs.kernels.declaration import find_kernels, read_signature
+from hipgraphs.kernels.kernel import Kernel
 
 _VENDOR_NAMES = {"cuda": "NVIDIA", "hip": "AMD"}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from hipgraphs.model.signature import Parameter, Signature
+from hipgraphs.kernels.signature import Parameter, Signature
 
 SOURCE_FILE = "kernel.cu"
 CHECKS_FILE = "signature.check"

@@ -12,9 +12,9 @@ from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.host_memory import HostMemory
 from hipgraphs.backends.protocol import Handle
 from hipgraphs.errors import GraphError
-from hipgraphs.model.allocation import Space
-from hipgraphs.model.buffer import PLACEHOLDER_PITCH_ALIGNMENT
-from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.memory.allocation import Space
+from hipgraphs.memory.buffer import PLACEHOLDER_PITCH_ALIGNMENT
 from hipgraphs.update.comparison import Profile
 
 

@@ -14,11 +14,11 @@ from hipgraphs.backends.cuda.program import CudaProgram
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.errors import DeviceError
-from hipgraphs.model.allocation import Space
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig
-from hipgraphs.model.snapshot import EDGE_KINDS, Path, Snapshot
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.snapshot import EDGE_KINDS, Path, Snapshot
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.allocation import Space
 
 _INTERFACE_VERSION = 12080  # fixes the signatures of the functions that are called by address
 _MEMORY_TYPES = {"host": 1, "device": 2, "unified": 4}

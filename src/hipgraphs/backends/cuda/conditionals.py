@@ -10,11 +10,11 @@ from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.lowering import Lowering
 from hipgraphs.backends.protocol import Memory
 from hipgraphs.backends.scratch import scratch_of
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.nested import Conditional, SetCondition
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.graph.nodes.child import Conditional, SetCondition
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.kernels.kernel import Kernel
 
 _MODES = {"if": 0, "while": 1, "switch": 2}
 _CONDITIONAL_NODE = 13

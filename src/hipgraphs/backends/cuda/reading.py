@@ -15,15 +15,15 @@ from hipgraphs.backends.gpu.reading import SHARED_KINDS, GraphReader, OwnedGraph
 from hipgraphs.backends.gpu.reading_arguments import block_in, from_block, from_pointers, sized_signature
 from hipgraphs.backends.gpu.reading_memory import CopySide
 from hipgraphs.errors import ArgumentError, FormatError
-from hipgraphs.formats.demangle import parameter_types
 from hipgraphs.formats.dump_labels import Label
 from hipgraphs.formats.dump_syntax import clusters_of
 from hipgraphs.formats.dumps import from_dump
 from hipgraphs.formats.imported import imported_config
-from hipgraphs.model.launch import ImportedKernel
-from hipgraphs.model.op import Op, Opaque
-from hipgraphs.model.snapshot import EDGE_KINDS, Snapshot
-from hipgraphs.model.transfer import Side
+from hipgraphs.graph.nodes.kernel import ImportedKernel
+from hipgraphs.graph.nodes.transfer import Side
+from hipgraphs.graph.op import Op, Opaque
+from hipgraphs.graph.snapshot import EDGE_KINDS, Snapshot
+from hipgraphs.kernels.demangle import parameter_types
 
 _KERNEL_PARAMS = struct.Struct("<Q7I4x4Q")  # function, grid, block, shared; pointers, extra, CUkernel, context
 _COPY_SIDE = struct.Struct("<3Q8xI4x2Q16x2Q")  # x, y, z; memory type; host and device addresses; pitch, rows

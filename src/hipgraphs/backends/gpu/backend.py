@@ -23,10 +23,10 @@ from hipgraphs.backends.gpu.waiting import wait
 from hipgraphs.backends.host_memory import HostMemory
 from hipgraphs.backends.protocol import Backend, Hotline, Memory
 from hipgraphs.errors import DeviceError, OutOfMemoryError
-from hipgraphs.model.allocation import Space
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.allocation import Space
 from hipgraphs.update.comparison import Profile
 from hipgraphs.update.profiles import find_profile
 

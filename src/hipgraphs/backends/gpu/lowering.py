@@ -14,15 +14,15 @@ from hipgraphs.backends.extension import native
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.scratch import scratch_of, standing_in_for
 from hipgraphs.errors import DeviceError, GraphError
-from hipgraphs.model.allocation import Allocation
-from hipgraphs.model.binding import mover
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig
-from hipgraphs.model.nested import Alloc, Child, Free
-from hipgraphs.model.op import Empty, EventRecord, EventWait, HostCall, NativeCall, Op
-from hipgraphs.model.snapshot import Path, Snapshot
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.binding import mover
+from hipgraphs.graph.nodes.child import Alloc, Child, Free
+from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import Empty, EventRecord, EventWait, HostCall, NativeCall, Op
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.allocation import Allocation
+from hipgraphs.memory.buffer import Buffer
 
 _PINNED_ALLOCATION = _DEVICE_LOCATION = 1
 ALLOC_PARAMS = struct.Struct("<4I88x2Q")  # type, handle types, location type and id; then the size and the address

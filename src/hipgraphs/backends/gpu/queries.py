@@ -8,7 +8,7 @@ import struct
 from typing import Any, NamedTuple
 
 from hipgraphs.backends.gpu.backend import GpuBackend
-from hipgraphs.model.allocation import Space
+from hipgraphs.memory.allocation import Space
 
 _SPACES: dict[int, Space] = {1: "pinned", 2: "device"}
 _CUDA_ATTRIBUTES = (2, 8, 9, 11, 12, 17)  # memory type, managed, ordinal, range start and size, pool

@@ -18,16 +18,16 @@ from hipgraphs.backends.gpu.lowering import ALLOC_PARAMS
 from hipgraphs.backends.gpu.reading_arguments import as_argument, without_pointers
 from hipgraphs.backends.gpu.reading_memory import GraphMemory
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.formats.demangle import demangled
 from hipgraphs.formats.identity import SavedEvent
-from hipgraphs.model.allocation import Home
-from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig, kernel_launch
-from hipgraphs.model.limits import MAX_NESTING, MAX_NODES
-from hipgraphs.model.nested import Alloc, Child, Free
-from hipgraphs.model.op import Empty, EventRecord, EventWait, HostCall, NativeCall, Op, Opaque
-from hipgraphs.model.signature import Signature
-from hipgraphs.model.snapshot import Snapshot
-from hipgraphs.model.structure import assemble
+from hipgraphs.graph.limits import MAX_NESTING, MAX_NODES
+from hipgraphs.graph.nodes.child import Alloc, Child, Free
+from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig, kernel_launch
+from hipgraphs.graph.op import Empty, EventRecord, EventWait, HostCall, NativeCall, Op, Opaque
+from hipgraphs.graph.snapshot import Snapshot
+from hipgraphs.graph.structure import assemble
+from hipgraphs.kernels.demangle import demangled
+from hipgraphs.kernels.signature import Signature
+from hipgraphs.memory.allocation import Home
 
 SHARED_KINDS = (
     "kernel", "memcpy", "memset", "host", "child", "empty", "wait", "record", "ext-semas-signal", "ext-semas-wait",

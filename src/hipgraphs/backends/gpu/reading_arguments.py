@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from hipgraphs.model import c_types
-from hipgraphs.model.signature import POINTER_SIZE, Parameter, Signature
+from hipgraphs.kernels import c_types
+from hipgraphs.kernels.signature import POINTER_SIZE, Parameter, Signature
 
 _BUILT_IN = c_types.INTEGER_WORDS | {"float", "double", "bool"}
 _POINTER = re.compile(r"\*(?: const| restrict| volatile)*\Z")

@@ -11,9 +11,9 @@ import numpy as np
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.queries import Block, block_at
 from hipgraphs.errors import GraphError
-from hipgraphs.model.allocation import Allocation, Home, Space
-from hipgraphs.model.buffer import Buffer
-from hipgraphs.model.transfer import Memcpy, Memset, Side
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset, Side
+from hipgraphs.memory.allocation import Allocation, Home, Space
+from hipgraphs.memory.buffer import Buffer
 
 _BYTE = np.dtype("u1")
 _ADDRESS = attrgetter("address")

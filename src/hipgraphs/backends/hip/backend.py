@@ -16,11 +16,11 @@ from hipgraphs.backends.hip.segmented_program import SegmentedProgram
 from hipgraphs.backends.hip.segments import needs_segments
 from hipgraphs.backends.protocol import Program
 from hipgraphs.errors import DeviceError
-from hipgraphs.model.allocation import Space
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import ImportedKernel, KernelLaunch, LaunchConfig
-from hipgraphs.model.snapshot import Path, Snapshot
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.allocation import Space
 
 COPY_KINDS = {("host", "host"): 0, ("host", "device"): 1, ("device", "host"): 2, ("device", "device"): 3}
 _DEFAULT_COPY = 4

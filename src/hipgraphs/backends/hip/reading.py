@@ -21,17 +21,17 @@ from hipgraphs.backends.gpu.reading_arguments import (
 from hipgraphs.backends.gpu.reading_memory import CopySide
 from hipgraphs.backends.hip.backend import COPY_KINDS
 from hipgraphs.errors import ArgumentError
-from hipgraphs.formats.demangle import parameter_types
 from hipgraphs.formats.dump_labels import Label, number
 from hipgraphs.formats.dump_syntax import clusters_of
 from hipgraphs.formats.dumps import in_both_orders
 from hipgraphs.formats.imported import imported_config
-from hipgraphs.model.allocation import HOST_SPACES
-from hipgraphs.model.launch import ImportedKernel
-from hipgraphs.model.op import Empty, Op
-from hipgraphs.model.signature import Signature
-from hipgraphs.model.structure import assemble
-from hipgraphs.model.transfer import Side
+from hipgraphs.graph.nodes.kernel import ImportedKernel
+from hipgraphs.graph.nodes.transfer import Side
+from hipgraphs.graph.op import Empty, Op
+from hipgraphs.graph.structure import assemble
+from hipgraphs.kernels.demangle import parameter_types
+from hipgraphs.kernels.signature import Signature
+from hipgraphs.memory.allocation import HOST_SPACES
 
 _KERNEL_PARAMS = struct.Struct("<3I4x2Q3I4xQI4x")  # block, extra, function, grid, pointers, shared
 _COPY_SIDE = struct.Struct("<8x5Q8xQ")  # x, y, z, address, pitch, rows

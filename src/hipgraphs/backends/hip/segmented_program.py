@@ -13,9 +13,9 @@ from hipgraphs.backends.hip.program import GuardedProgram, write_ration
 from hipgraphs.backends.hip.segments import SLOT_BYTES, Branch, Place, Plan, Stage, flag_reader
 from hipgraphs.backends.protocol import Answer, Changes, Hotline, Refused
 from hipgraphs.backends.scratch import OwnScratch
-from hipgraphs.model.nested import SetCondition
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.graph.nodes.child import SetCondition
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.comparison import Comparison
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import attrs
 
 from hipgraphs.backends.hip.workarounds import guarded_lengths
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.lifetimes import Precedence
-from hipgraphs.model.nested import Conditional, SetCondition
-from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.graph.lifetimes import Precedence
+from hipgraphs.graph.nodes.child import Conditional, SetCondition
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.kernels.kernel import Kernel
 
 SLOT_BYTES = 16
 """Each conditional node has a slot of pinned memory, with its flag and its loop's limit as two 64-bit integers."""

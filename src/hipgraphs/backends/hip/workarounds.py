@@ -15,12 +15,12 @@ import attrs
 
 from hipgraphs.backends.host_memory import run_memcpy
 from hipgraphs.errors import DeviceError
-from hipgraphs.model.kernel import Kernel
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.nested import Child
-from hipgraphs.model.op import Empty, EventRecord, HostCall, Op
-from hipgraphs.model.snapshot import Node, Path, Snapshot, grouped
-from hipgraphs.model.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes.child import Child
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.op import Empty, EventRecord, HostCall, Op
+from hipgraphs.graph.snapshot import Node, Path, Snapshot, grouped
+from hipgraphs.kernels.kernel import Kernel
 
 MAX_SUCCESSORS = 4
 """6.x spreads a graph over four streams, and takes it that a node's fifth and later successors need not wait."""

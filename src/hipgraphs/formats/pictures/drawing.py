@@ -9,16 +9,16 @@ from numbers import Real
 from typing import Any
 
 from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.explain.summaries import counted, cut, short_name
 from hipgraphs.formats.files import FilePath, as_path, write_atomically
 from hipgraphs.formats.pictures.dot import to_dot
 from hipgraphs.formats.pictures.marks import Marks, marks_of
 from hipgraphs.formats.pictures.panels import panel_of
 from hipgraphs.formats.pictures.scene import Role, Scene
 from hipgraphs.formats.pictures.svg import to_svg
-from hipgraphs.formats.summaries import counted, cut, short_name
-from hipgraphs.model.graph import Graph
-from hipgraphs.model.launch import KernelLaunch
-from hipgraphs.model.snapshot import Node, snapshot_of
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.snapshot import Node, snapshot_of
 from hipgraphs.update.verdict import Verdict
 
 _CAPTION_WIDTH, _CAPTION_LINES, _LONG_NAME = 112, 10, 40

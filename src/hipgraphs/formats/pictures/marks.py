@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import attrs
 
+from hipgraphs.explain.differences import differences
+from hipgraphs.explain.verdicts import is_node
 from hipgraphs.formats.pictures.scene import LOOKS, Role
-from hipgraphs.model.snapshot import Path, Snapshot
+from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.comparison import Comparison
-from hipgraphs.update.differences import differences
-from hipgraphs.update.explain import is_node
 from hipgraphs.update.rule import Finding
 from hipgraphs.update.verdict import Verdict
 

@@ -9,11 +9,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from hipgraphs.errors import GraphError
+from hipgraphs.explain.summaries import counted, cut, details, title
 from hipgraphs.formats.pictures.marks import IMPORTANCE, Marks
 from hipgraphs.formats.pictures.scene import Arrow, Box, Panel
-from hipgraphs.formats.summaries import counted, cut, details, title
-from hipgraphs.model.op import Op
-from hipgraphs.model.snapshot import Node, Path, Snapshot, describe
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Node, Path, Snapshot, describe
 
 MAX_UNFOLDED = 24
 """A graph with more nodes is folded."""

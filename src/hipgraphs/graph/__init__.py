@@ -1,0 +1,1 @@
+"""Nodes, edges and parameters, as plain data."""

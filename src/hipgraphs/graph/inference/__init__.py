@@ -1,0 +1,1 @@
+"""The edges that follow from what nodes read and write."""

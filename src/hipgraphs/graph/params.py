@@ -1,0 +1,194 @@
+"""Named parameters, and whole-number expressions over them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.foreign import as_buffer
+
+OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv,
+}  # fmt: skip
+_NUMBERS = (int, float, complex, np.generic)
+_MAX_EXPRESSION_TERMS = 200
+
+
+class Expression:
+    """A value that can change between launches. `value` is what it is until then."""
+
+    __slots__ = ("value",)
+    value: Any
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        raise NotImplementedError
+
+    def bounds(self) -> tuple[int, int]:
+        """Limits that no allowed values of the parameters can pass."""
+        raise NotImplementedError
+
+    def given(self, values: Mapping[str, Any]) -> Expression:
+        """The same expression with other values for some of its parameters."""
+        raise NotImplementedError
+
+    def __add__(self, other: int | Expression) -> Derived:
+        return Derived("+", self, other)
+
+    def __radd__(self, other: int) -> Derived:
+        return Derived("+", other, self)
+
+    def __sub__(self, other: int | Expression) -> Derived:
+        return Derived("-", self, other)
+
+    def __rsub__(self, other: int) -> Derived:
+        return Derived("-", other, self)
+
+    def __mul__(self, other: int | Expression) -> Derived:
+        return Derived("*", self, other)
+
+    def __rmul__(self, other: int) -> Derived:
+        return Derived("*", other, self)
+
+    def __floordiv__(self, other: int) -> Derived:
+        return Derived("//", self, other)
+
+
+class Param(Expression):
+    """A scalar or buffer that a launch can set by name.
+
+    An integer with `range=(lowest, highest)` can also size grids, copies and memsets, alone or through
+    `+`, `-`, `*` and `//`.
+    """
+
+    __slots__ = ("name", "range")
+
+    def __init__(self, name: str, value: Any, *, range: tuple[int, int] | None = None) -> None:
+        if not isinstance(name, str) or not name.isidentifier() or name == "stream":
+            raise GraphError(f"a parameter's name is an identifier other than 'stream', not {name!r}")
+        self.name = name
+        self.range = None if range is None else _as_range(name, range)
+        try:
+            self.value = value if isinstance(value, _NUMBERS) else as_buffer(value)
+        except GraphError as error:
+            raise type(error)(f"parameter {name!r} takes a number or a buffer: {error}") from None
+        if self.range is not None:
+            if not isinstance(value, int | np.integer):
+                raise ArgumentError(f"parameter {name!r} has a range, so it takes an integer, not {value!r}")
+            if not self.range[0] <= value <= self.range[1]:
+                raise GraphError(f"parameter {name!r} is {value}, outside its range {self.range}")
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        return (self,)
+
+    def bounds(self) -> tuple[int, int]:
+        if self.range is None:
+            raise GraphError(f"parameter {self.name!r} sets a size, so it needs range=(lowest, highest)")
+        return self.range
+
+    def given(self, values: Mapping[str, Any]) -> Param:
+        if self.name not in values:
+            return self
+        changed = Param(self.name, values[self.name], range=self.range)
+        old, new = self.value, changed.value
+        if isinstance(old, Buffer) != isinstance(new, Buffer):
+            wanted = "a buffer" if isinstance(old, Buffer) else "a number"
+            raise ArgumentError(f"parameter {self.name!r} takes {wanted}, not {new!r}")
+        if isinstance(old, Buffer) and (old.dtype, old.shape) != (new.dtype, new.shape):
+            raise GraphError(f"parameter {self.name!r} takes {old.dtype}{list(old.shape)}, not {new}")
+        return changed
+
+    def agrees_with(self, other: Param) -> bool:
+        return self.range == other.range and _identity(self.value) == _identity(other.value)
+
+    def __repr__(self) -> str:
+        limits = "" if self.range is None else f", range={self.range}"
+        return f"Param({self.name!r}, {self.value!r}{limits})"
+
+
+class Derived(Expression):
+    """`left <symbol> right`, over integers."""
+
+    __slots__ = ("_terms", "left", "right", "symbol")
+
+    def __init__(self, symbol: str, left: int | Expression, right: int | Expression) -> None:
+        for side in (left, right):
+            if not isinstance(value_of(side), int | np.integer):
+                raise ArgumentError(f"only integers can be combined with {symbol}, not {side!r}")
+        if symbol == "//" and (isinstance(right, Expression) or right <= 0):
+            raise GraphError(f"a parameter can be divided only by a positive constant, not {right!r}")
+        self._terms: int = sum(side._terms if isinstance(side, Derived) else 1 for side in (left, right))
+        if self._terms > _MAX_EXPRESSION_TERMS:
+            raise GraphError(f"an expression is limited to {_MAX_EXPRESSION_TERMS} terms")
+        self.symbol = symbol
+        self.left, self.right = (side if isinstance(side, Expression) else int(side) for side in (left, right))
+        self.value = OPERATORS[symbol](int(value_of(left)), int(value_of(right)))
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        return params_in(self.left, self.right)
+
+    def bounds(self) -> tuple[int, int]:
+        corners = [OPERATORS[self.symbol](a, b) for a in bounds_of(self.left) for b in bounds_of(self.right)]
+        return min(corners), max(corners)
+
+    def given(self, values: Mapping[str, Any]) -> Derived:
+        left, right = (s.given(values) if isinstance(s, Expression) else s for s in (self.left, self.right))
+        return Derived(self.symbol, left, right)
+
+    def __repr__(self) -> str:
+        left, right = (side.name if isinstance(side, Param) else repr(side) for side in (self.left, self.right))
+        return f"({left} {self.symbol} {right})"
+
+
+def value_of(operand: Any) -> Any:
+    return operand.value if isinstance(operand, Expression) else operand
+
+
+def bounds_of(size: int | Expression) -> tuple[int, int]:
+    return size.bounds() if isinstance(size, Expression) else (size, size)
+
+
+def params_in(*operands: Any) -> tuple[Param, ...]:
+    found: tuple[Param, ...] = ()
+    for operand in operands:
+        if isinstance(operand, Expression):
+            found += operand.params
+    return found
+
+
+def as_int(what: str, value: Any, lowest: int, highest: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{what} must be an integer, not {value!r}") from None
+    if not lowest <= number <= highest:
+        raise GraphError(f"{what} is {number:,}; it must be from {lowest:,} to {highest:,}")
+    return number
+
+
+def as_size(what: str, size: Any, highest: int) -> int:
+    """The present value of a positive size. An expression must stay in bounds over its whole range."""
+    if isinstance(size, Expression):
+        for extreme in size.bounds():
+            as_int(f"at one end of its range, {what}", extreme, 1, highest)
+    return as_int(what, value_of(size), 1, highest)
+
+
+def _as_range(name: str, limits: Any) -> tuple[int, int]:
+    if not isinstance(limits, tuple | list) or len(limits) != 2:
+        raise ArgumentError(f"the range of parameter {name!r} is (lowest, highest), not {limits!r}")
+    lowest = as_int(f"the lowest value of {name!r}", limits[0], -(2**63), 2**63 - 1)
+    return lowest, as_int(f"the highest value of {name!r}", limits[1], lowest, 2**63 - 1)
+
+
+def _identity(value: Any) -> object:
+    if isinstance(value, Buffer):
+        return value.address, value.shape, value.strides, value.dtype
+    return value if value == value else "nan"

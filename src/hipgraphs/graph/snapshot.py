@@ -1,0 +1,277 @@
+"""A graph at one moment: the immutable form that the checker, the passes and the back ends read."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from itertools import chain
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import attrs
+
+from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.graph.op import Access, Op, all_accesses
+from hipgraphs.graph.params import Param, value_of
+from hipgraphs.memory.allocation import Allocation
+from hipgraphs.memory.buffer import Buffer
+
+_GRAPH_LIBRARIES = ("torch", "cupy", "cuda", "hip", "rocm")
+_MANY_LISTS = 2000
+_Match = TypeVar("_Match")
+Path = tuple[int, ...]
+"""Creation indices through child graphs. Below a conditional node comes the body's number, then the node's."""
+
+EDGE_KINDS = {
+    "default": (0, 0),
+    "programmatic": (1, 1),
+    "programmatic-at-launch": (1, 2),
+    "launch-completion": (0, 2),
+}
+"""CUDA's (dependency type, from-port) for each kind of edge."""
+
+
+class Node:
+    """A node of one graph. `index` is its place in creation order."""
+
+    __slots__ = ("__weakref__", "index", "name", "op")
+
+    def __init__(self, op: Op, name: str | None, index: int) -> None:
+        self.op = op
+        self.name = name
+        self.index = index
+
+    @property
+    def kind(self) -> str:
+        return self.op.kind
+
+    def __repr__(self) -> str:
+        return describe(self.op, self.name, (self.index,))
+
+
+def describe(op: Op | str, name: str | None, path: Path) -> str:
+    """How messages name a node: `kernel 'sum' (#7)`. An unnamed kernel node goes by its function."""
+    kind = op if isinstance(op, str) else op.kind
+    function = getattr(getattr(op, "kernel", None), "name", None)
+    label = f" {name!r}" if name is not None else f" {function}" if function else ""
+    return f"{kind}{label} (#{'.'.join(map(str, path))})"
+
+
+@attrs.frozen(eq=False, slots=False, repr=False)
+class Snapshot:
+    """Node `i` does `ops[i]`; edge `k` runs from `sources[k]` to `targets[k]`.
+
+    Use positions and `ops`, never `nodes[i].index` or `.op`, which follow later changes to the graph.
+    `edge_kinds` holds the edges that are not "default". `exit_order`, oldest first, is set only where an
+    imported graph's exits are not in creation order. `unknowns` says what the graph's source did not show.
+    """
+
+    ops: tuple[Op, ...]
+    nodes: tuple[Node, ...]
+    sources: tuple[int, ...]
+    targets: tuple[int, ...]
+    edge_kinds: Mapping[tuple[int, int], str] = attrs.field(factory=dict)
+    device: int = 0
+    exit_order: tuple[int, ...] | None = None
+    unknowns: tuple[str, ...] = ()
+
+    @cached_property
+    def dependencies(self) -> list[list[int]]:
+        """For each node, those that it waits for, in edge order."""
+        return grouped(len(self.ops), self.targets, self.sources)
+
+    @cached_property
+    def successors(self) -> list[list[int]]:
+        return grouped(len(self.ops), self.sources, self.targets)
+
+    @cached_property
+    def exits(self) -> tuple[int, ...]:
+        """The nodes that nothing waits for, oldest first."""
+        if self.exit_order is not None:
+            return self.exit_order
+        return tuple(sorted(set(range(len(self.ops))).difference(self.sources)))
+
+    @cached_property
+    def order(self) -> list[int]:
+        """First in, first out: roots as created, then successors as their edges were added. Short on a cycle."""
+        successors, waiting = self.successors, [0] * len(self.ops)
+        for target in self.targets:
+            waiting[target] += 1
+        order = [index for index, count in enumerate(waiting) if not count]
+        for index in order:
+            for successor in successors[index]:
+                waiting[successor] -= 1
+                if not waiting[successor]:
+                    order.append(successor)
+        return order
+
+    @cached_property
+    def op_types(self) -> frozenset[type[Op]]:
+        return frozenset(map(type, self.ops))
+
+    @cached_property
+    def nested(self) -> tuple[int, ...]:
+        """The nodes that hold graphs."""
+        if not any(op_type.bodies for op_type in self.op_types):
+            return ()
+        return tuple(index for index, op in enumerate(self.ops) if op.bodies)
+
+    @cached_property
+    def conditionals(self) -> tuple[int, ...]:
+        return tuple(index for index in self.nested if self.ops[index].kind == "conditional")
+
+    @cached_property
+    def bodies(self) -> tuple[Snapshot, ...]:
+        return tuple(body for index in self.nested for body in self.ops[index].bodies)
+
+    @cached_property
+    def depth(self) -> int:
+        return max((body.depth + 1 for body in self.bodies), default=0)
+
+    @cached_property
+    def total_nodes(self) -> int:
+        return len(self.ops) + sum(body.total_nodes for body in self.bodies)
+
+    @cached_property
+    def all_op_types(self) -> frozenset[type[Op]]:
+        return self.op_types.union(*(body.all_op_types for body in self.bodies))
+
+    @cached_property
+    def params(self) -> dict[str, Param]:
+        return {param.name: param for param in chain.from_iterable(map(attrgetter("params"), self.ops))}
+
+    @cached_property
+    def accesses(self) -> list[Access] | None:
+        return all_accesses(op.accesses() for op in self.ops)
+
+    @cached_property
+    def allocations(self) -> tuple[Allocation, ...]:
+        """Each allocation used, here or in a body, in order of first use."""
+        operands = map(value_of, dict.fromkeys(chain.from_iterable(map(attrgetter("operands"), self.ops))))
+        own = (operand.allocation for operand in operands if type(operand) is Buffer)
+        return tuple(dict.fromkeys(chain(own, *(body.allocations for body in self.bodies))))
+
+    def edge_kind(self, source: int, target: int) -> str:
+        return self.edge_kinds.get((source, target), "default")
+
+    def body_paths(self, index: int) -> list[tuple[Path, Snapshot]]:
+        """The graphs that a node holds, each with the prefix of its nodes' paths."""
+        op = self.ops[index]
+        if op.kind == "child":
+            return [((index,), op.bodies[0])]
+        return [((index, number), body) for number, body in enumerate(op.bodies)]
+
+    def walk(self, prefix: Path = ()) -> Iterator[tuple[Path, Node, Op]]:
+        """Every node, each followed by those of the graphs that it holds."""
+        for index, op in enumerate(self.ops):
+            yield (*prefix, index), self.nodes[index], op
+            if op.bodies:
+                for step, body in self.body_paths(index):
+                    yield from body.walk(prefix + step)
+
+    def locate(self, path: Path) -> tuple[Snapshot, int]:
+        """The graph that holds the node at `path`, and the node's position there."""
+        graph, steps = self, iter(path[:-1])
+        for index in steps:
+            op = graph.ops[index]
+            graph = op.bodies[0 if op.kind == "child" else next(steps)]
+        return graph, path[-1]
+
+    def op_at(self, path: Path) -> Op:
+        graph, index = self.locate(path)
+        return graph.ops[index]
+
+    def node_at(self, path: Path) -> Node:
+        graph, index = self.locate(path)
+        return graph.nodes[index]
+
+    def find(self, node: Node | str) -> Path:
+        """The path of a node, or of the one with this name. This graph's own nodes come before nested ones."""
+        if not isinstance(node, Node | str):
+            raise ArgumentError(f"expected a node or its name, not {type(node).__name__}")
+        matches = [path for path, other, _ in self.walk() if node in (other, other.name)]
+        path: Path = only_match([path for path in matches if len(path) == 1] or matches, node)
+        return path
+
+    def changed_op(self, path: Path, changes: Mapping[str, Any]) -> Op:
+        try:
+            return self.op_at(path).changed(**changes)
+        except GraphError as error:
+            raise type(error)(f"{self.describe(path)}: {error}") from None
+
+    def describe(self, path: Path) -> str:
+        return describe(self.op_at(path), self.node_at(path).name, path)
+
+    def replaced(self, changes: Mapping[Path, Op]) -> Snapshot:
+        """The same nodes and edges, with other ops at these paths."""
+        ops, inner = list(self.ops), dict[int, dict[Path, Op]]()
+        for path, op in changes.items():
+            if len(path) == 1:
+                ops[path[0]] = op
+            else:
+                inner.setdefault(path[0], {})[path] = op
+        for index, below in inner.items():
+            bodies = tuple(
+                body.replaced({path[len(step) :]: op for path, op in below.items() if path[: len(step)] == step})
+                for step, body in self.body_paths(index)
+            )
+            ops[index] = ops[index].changed(
+                **({"graph": bodies[0]} if ops[index].kind == "child" else {"bodies": bodies})
+            )
+        return attrs.evolve(self, ops=tuple(ops)) if changes else self
+
+    def substituted(self, replace: Callable[[Any], Any]) -> Snapshot:
+        ops: list[Op] = []
+        try:
+            for op in self.ops:
+                ops.append(op.substituted(replace))
+        except GraphError as error:
+            raise type(error)(f"{self.describe((len(ops),))}: {error}") from None
+        return attrs.evolve(self, ops=tuple(ops))
+
+    def snapshot(self) -> Snapshot:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<graph of {len(self.ops)} nodes and {len(self.sources)} edges>"
+
+
+def grouped(count: int, keys: Any, values: Any) -> list[list[int]]:
+    # While this many lists are made, the collector would go through the whole heap again and again.
+    pause = count > _MANY_LISTS and gc.isenabled()
+    try:
+        if pause:
+            gc.disable()
+        groups: list[list[int]] = [[] for _ in range(count)]
+    finally:
+        if pause:
+            gc.enable()
+    for key, value in zip(keys, values, strict=True):
+        groups[key].append(value)
+    return groups
+
+
+def snapshot_of(graph: Any, what: str = "graph") -> Snapshot:
+    """The present state of a graph, or of an executable. Another library's graph is imported."""
+    if not hasattr(graph, "snapshot") and _is_foreign_graph(graph):
+        # Looked up by name, so that the model works and stays pure without the runtime.
+        graph = importlib.import_module("hipgraphs.runtime.importing").import_graph(graph)
+    if not hasattr(graph, "snapshot") or isinstance(graph, type):
+        raise ArgumentError(f"{what} must be a hipgraphs.Graph, not {type(graph).__name__}")
+    snapshot: Snapshot = graph.snapshot()
+    return snapshot
+
+
+def _is_foreign_graph(value: object) -> bool:
+    return any(
+        kind.__module__.partition(".")[0] in _GRAPH_LIBRARIES and "graph" in kind.__name__.lower()
+        for kind in type(value).__mro__
+    )
+
+
+def only_match(matches: list[_Match], wanted: object) -> _Match:
+    if len(matches) != 1:
+        raise GraphError(f"{len(matches)} nodes match {wanted!r}" if matches else f"the graph has no node {wanted!r}")
+    return matches[0]

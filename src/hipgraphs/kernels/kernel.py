@@ -1,0 +1,168 @@
+"""A kernel as plain data: its source or binary, its name and its signature."""
+
+from __future__ import annotations
+
+import os
+import re
+import reprlib
+from collections.abc import Iterable
+from itertools import accumulate
+from numbers import Integral
+from typing import Any, NoReturn
+
+from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.kernels.declaration import StatedSignature, parse_signature, read_max_threads, read_signature
+from hipgraphs.kernels.signature import Signature
+
+MAX_NAME_LENGTH = 8192
+_SOURCE_NAME = re.compile(r"[A-Za-z_]\w*+(?:::[A-Za-z_]\w*+)*+(<[\w:,<>* -]*>)?", re.ASCII)
+_SYMBOL = re.compile(r"[A-Za-z_$][\w$.]*", re.ASCII)
+_ELF_MACHINES = {190: "cuda", 224: "hip"}
+_FATBIN_MAGIC = b"\x50\xed\x55\xba"
+_BUNDLE_MAGICS = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
+_PTX_VERSION = re.compile(rb"^[ \t]*+\.version[ \t]+\d", re.MULTILINE)
+
+
+class Kernel:
+    """A `__global__` function. It is compiled when a device first needs it.
+
+    `name` may be qualified ("ns::axpy") or name a template's instance ("scale<float>"). The signature is read
+    from the declaration; where it cannot be, state it as a C parameter list, or as a list of such strings and
+    NumPy dtypes. `options` go to the compiler. `max_threads` is the largest block, if the source does not give
+    it as a plain number in `__launch_bounds__`.
+    """
+
+    __slots__ = ("_hash", "binary", "max_threads", "name", "options", "signature", "source", "vendor")
+
+    _hash: int
+    name: str
+    source: str | None
+    binary: bytes | None
+    vendor: str | None  # "cuda" or "hip" for a binary
+    options: tuple[str, ...]
+    signature: Signature
+    max_threads: int | None
+
+    def __init__(
+        self,
+        source: str,
+        name: str,
+        *,
+        signature: StatedSignature | None = None,
+        options: Iterable[str] = (),
+        max_threads: int | None = None,
+    ) -> None:
+        source = _clean_source(source)
+        _check_name(name, _SOURCE_NAME, '"axpy", "ns::axpy" or "scale<float>"')
+        parsed = read_signature(source, name) if signature is None else parse_signature(signature)
+        bound = read_max_threads(source, name) if max_threads is None else _thread_count(max_threads)
+        self.__setstate__((name, source, None, _option_tuple(options), parsed, bound))
+
+    @classmethod
+    def from_binary(
+        cls,
+        data_or_path: bytes | bytearray | memoryview | str | os.PathLike[str],
+        name: str,
+        signature: StatedSignature,
+        *,
+        max_threads: int | None = None,
+    ) -> Kernel:
+        """A kernel in an AMD code object or offload bundle, or in a cubin, fatbin or PTX.
+
+        `name` is the symbol: the mangled name, unless the kernel is `extern "C"`. No compiler confirms the
+        signature.
+        """
+        _check_name(name, _SYMBOL, '"axpy" or "_Z4axpyPfPKffi"')
+        bound = None if max_threads is None else _thread_count(max_threads)
+        kernel = cls.__new__(cls)
+        kernel.__setstate__((name, None, _read_binary(data_or_path), (), parse_signature(signature), bound))
+        return kernel
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.name, self.source, self.binary, self.options, self.signature, self.max_threads
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        fields = ("name", "source", "binary", "options", "signature", "max_threads")
+        for field, value in zip(fields, state, strict=True):
+            object.__setattr__(self, field, value)
+        object.__setattr__(self, "vendor", None if self.binary is None else _vendor(self.binary))
+        object.__setattr__(self, "_hash", hash(state))
+
+    def __setattr__(self, field: str, value: object = None) -> NoReturn:
+        raise AttributeError(f"A Kernel is immutable: make a new one to change {field!r}.")
+
+    __delattr__ = __setattr__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Kernel) and self._hash == other._hash and self.__getstate__() == other.__getstate__()
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name!r}{f' ({self.vendor} binary)' if self.vendor else ''}>"
+
+
+def _clean_source(source: object) -> str:
+    if not isinstance(source, str):
+        raise ArgumentError(
+            f"A kernel's source is a str, not {type(source).__name__}. "
+            "Read a file with Path.read_text(); for compiled code use Kernel.from_binary."
+        )
+    if re.search("[\0\ud800-\udfff]", source):
+        raise GraphError("The kernel's source has a NUL or undecodable character: was it read as UTF-8?")
+    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _check_name(name: object, pattern: re.Pattern[str], examples: str) -> None:
+    """The name is written into generated C++, so it must be a name and nothing more."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"A kernel's name is a str, not {type(name).__name__}.")
+    if len(name) > MAX_NAME_LENGTH:
+        raise GraphError(f"A kernel's name has at most {MAX_NAME_LENGTH} characters, not {len(name)}.")
+    depths = list(accumulate(1 if bracket == "<" else -1 for bracket in name if bracket in "<>"))
+    if not pattern.fullmatch(name) or not all(depths[:-1]) or any(depths[-1:]):
+        raise GraphError(f"{reprlib.repr(name)} is not a kernel's name, such as {examples}.")
+
+
+def _option_tuple(options: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(options, Iterable) and not isinstance(options, str):
+        given = tuple(options)
+        if all(isinstance(option, str) and option.isprintable() for option in given):
+            return given
+    raise ArgumentError(f'options is a list of strings, such as ["-DN=4"], not {reprlib.repr(options)}.')
+
+
+def _thread_count(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ArgumentError(f"max_threads is an integer, not {reprlib.repr(value)}.")
+    if int(value) < 1:
+        raise GraphError(f"max_threads must be at least 1, not {value}.")
+    return int(value)
+
+
+def _read_binary(data_or_path: object) -> bytes:
+    if isinstance(data_or_path, bytes | bytearray | memoryview):
+        return bytes(data_or_path)
+    if isinstance(data_or_path, str) and "\n" in data_or_path:  # PTX is text
+        return data_or_path.encode()
+    if not isinstance(data_or_path, str | os.PathLike):
+        raise ArgumentError(f"A kernel's binary is bytes or a path, not {type(data_or_path).__name__}.")
+    with open(data_or_path, "rb") as file:
+        return file.read()
+
+
+def _vendor(binary: bytes) -> str:
+    if binary.startswith(b"\x7fELF"):
+        if vendor := _ELF_MACHINES.get(int.from_bytes(binary[18:20], "little")):
+            return vendor
+    elif binary.startswith(_BUNDLE_MAGICS):
+        return "hip"
+    elif binary.startswith(_FATBIN_MAGIC) or _PTX_VERSION.search(binary):
+        return "cuda"
+    raise GraphError(
+        f"The binary (it starts with {binary[:8]!r}) is not an AMD code object, a cubin, a fatbin or PTX. "
+        "Make one with `hipcc --genco` or `nvcc -cubin`, or give the source to Kernel()."
+    )

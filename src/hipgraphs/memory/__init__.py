@@ -1,0 +1,1 @@
+"""Buffers, views, ranges of bytes, and other libraries' arrays."""

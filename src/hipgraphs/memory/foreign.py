@@ -1,0 +1,148 @@
+"""Other libraries' arrays as buffers, without a copy."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.memory import dlpack
+from hipgraphs.memory.allocation import Allocation, Home, Space, check_request
+from hipgraphs.memory.buffer import Buffer, as_dtype
+from hipgraphs.memory.strides import Shape, as_shape, packed_strides
+
+# PyTorch and CuPy use CUDA's names for pinned memory and for the array interface on ROCm too.
+_EITHER_VENDOR = ("cuda", "hip")
+_PLACES: dict[int, tuple[Space, tuple[str, ...]]] = {
+    dlpack.CPU: ("pageable", ()),
+    dlpack.CUDA: ("device", ("cuda",)),
+    dlpack.CUDA_HOST: ("pinned", _EITHER_VENDOR),
+    dlpack.CUDA_MANAGED: ("managed", ("cuda",)),
+    dlpack.ROCM: ("device", ("hip",)),
+    dlpack.ROCM_HOST: ("pinned", ("hip",)),
+}
+
+
+class Loan(NamedTuple):
+    """Keeps alive memory that is some part of a block of another library's."""
+
+    lender: object
+
+
+class ForeignArray(NamedTuple):
+    """An array as its library describes it. A driver may know better where it is."""
+
+    address: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+    readonly: bool
+    owner: object
+    space: Space = "pageable"
+    vendors: tuple[str, ...] = ()
+    ordinal: int | None = None
+
+    def bounds(self) -> tuple[int, int]:
+        if 0 in self.shape:
+            return self.address, self.address
+        reaches = [(count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        return self.address + below, self.address + above + self.dtype.itemsize
+
+    def buffer(self, home: Home | None = None, pooled: bool = False) -> Buffer:
+        start, end = self.bounds()
+        check_request(end - start, self.space)
+        allocation = Allocation(
+            start, end - start, self.space, self.ordinal or 0, owner=self.owner, home=home, pooled=pooled,
+            readonly=self.readonly,
+        )  # fmt: skip
+        return Buffer(allocation, self.address - start, self.shape, self.dtype, self.strides)
+
+
+def as_buffer(source: Any) -> Buffer:
+    """`source` as an open buffer that keeps it alive."""
+    if isinstance(source, Buffer):
+        if source.allocation.closed:
+            raise GraphError(f"{source} is closed")
+        return source
+    array = foreign_array(source)
+    if not array.vendors and "hipgraphs.runtime.discovery" not in sys.modules:
+        return array.buffer()
+    # Looked up by name, so that the model works and stays pure without the runtime.
+    placed: Buffer = importlib.import_module("hipgraphs.runtime.wrapping").placed(array)
+    return placed
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def foreign_array(source: Any) -> ForeignArray:
+    if isinstance(source, np.ndarray):
+        return _from_numpy(source)
+    try:
+        if hasattr(source, "__dlpack__"):
+            return _from_dlpack(source)
+        if hasattr(source, "__cuda_array_interface__"):
+            return _from_cuda_interface(source)
+    except (BufferError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"the {type(source).__name__} cannot be used in place: {error}") from error
+    if not isinstance(source, np.generic):
+        try:
+            return _from_numpy(np.asarray(memoryview(source)))
+        except TypeError:
+            pass
+    raise ArgumentError(f"expected a buffer or an array, not {type(source).__name__}")
+
+
+def _from_numpy(array: np.ndarray[Any, Any]) -> ForeignArray:
+    readonly = not array.flags.writeable
+    return ForeignArray(array.ctypes.data, array.shape, array.strides, as_dtype(array.dtype), readonly, array)
+
+
+def _from_dlpack(source: Any) -> ForeignArray:
+    device_type, ordinal = map(int, source.__dlpack_device__())  # the capsule may call pinned memory plain
+    if device_type not in _PLACES:
+        raise ArgumentError(f"it is on a device of DLPack type {device_type}, not on the host, CUDA or ROCm")
+    capsule = _capsule(source)
+    tensor, readonly = dlpack.tensor_in(capsule)
+    dtype, shape = dlpack.dtype_of(tensor.code, tensor.bits, tensor.lanes), tuple(tensor.shape[: tensor.ndim])
+    strides = packed_strides(shape, dtype.itemsize)
+    if tensor.strides:
+        # Multiplied as C would, since CuPy divides a negative stride as an unsigned number.
+        strides = tuple(ctypes.c_int64(stride * dtype.itemsize).value for stride in tensor.strides[: tensor.ndim])
+    space, vendors = _PLACES[device_type]
+    address, place = tensor.data + tensor.byte_offset, ordinal if space == "device" else None
+    return ForeignArray(address, shape, strides, dtype, readonly, Loan(capsule), space, vendors, place)
+
+
+def _capsule(source: Any) -> object:
+    """PyTorch and CuPy are asked not to touch any stream: that would break a capture, and nothing runs yet."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(source, torch.Tensor):
+        if source.is_conj() or source.is_neg():
+            raise ArgumentError("its memory does not hold its values; call .resolve_conj() or .resolve_neg()")
+        return torch.to_dlpack(source.detach())  # the method refuses tensors that are not on the current device
+    cupy = sys.modules.get("cupy")
+    stream = -1 if cupy is not None and isinstance(source, cupy.ndarray) else None
+    try:
+        return source.__dlpack__(stream=stream, max_version=dlpack.VERSION, copy=False)
+    except TypeError:  # how the standard tells a library from before version 1
+        return source.__dlpack__(stream=stream)
+
+
+def _from_cuda_interface(source: Any) -> ForeignArray:
+    interface = source.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise ArgumentError("it has a mask")
+    typestr, fields = interface["typestr"], interface.get("descr")
+    dtype = as_dtype(np.lib.format.descr_to_dtype(fields) if fields and fields[0][0] else typestr)
+    shape, (address, readonly) = as_shape(interface["shape"]), interface["data"]
+    strides = tuple(interface.get("strides") or packed_strides(shape, dtype.itemsize))
+    if len(strides) != len(shape):
+        raise ArgumentError(f"its strides {strides} do not fit its shape {shape}")
+    return ForeignArray(address or 0, shape, strides, dtype, bool(readonly), Loan(source), "device", _EITHER_VENDOR)

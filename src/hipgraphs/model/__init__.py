@@ -1,1 +1,0 @@
-"""Graphs as plain data: no driver is needed to build or read one."""
