@@ -21,7 +21,7 @@ from hipgraphs.errors import (
 _MODULES = {
     "Buffer": "memory.buffer",
     "Device": "runtime.device",
-    "Event": "graph.op",
+    "Event": "graph.nodes.event",
     "Executable": "runtime.executable",
     "ExecutableCache": "runtime.cache",
     "Graph": "graph.graph",
@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from hipgraphs.formats.networks import to_networkx as to_networkx
     from hipgraphs.formats.pictures.drawing import draw as draw
     from hipgraphs.graph.graph import Graph as Graph
-    from hipgraphs.graph.op import Event as Event
+    from hipgraphs.graph.nodes.event import Event as Event
     from hipgraphs.graph.params import Param as Param
     from hipgraphs.graph.snapshot import Node as Node
     from hipgraphs.kernels.kernel import Kernel as Kernel

@@ -9,7 +9,7 @@ from hypothesis import settings
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import hipgraphs as hg
-from hipgraphs.graph.op import Empty
+from hipgraphs.graph.nodes import Empty
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.testing.arena import ARENA_BYTES, arena_on, first_difference
 from hipgraphs.testing.building import build, node_name

@@ -9,9 +9,8 @@ import attrs
 import numpy as np
 
 import hipgraphs as hg
-from hipgraphs.graph.nodes.kernel import ImportedKernel
-from hipgraphs.graph.nodes.transfer import Memcpy
-from hipgraphs.graph.op import Opaque
+from hipgraphs.graph.nodes import Memcpy, Opaque
+from hipgraphs.kernels.kernel import ImportedKernel
 from hipgraphs.kernels.signature import Parameter, Signature
 from hipgraphs.memory.allocation import Allocation
 

@@ -7,7 +7,7 @@ import pytest
 
 import hipgraphs as hg
 from hipgraphs.cli.main import main
-from hipgraphs.graph.nodes.transfer import Memcpy
+from hipgraphs.graph.nodes import Memcpy
 from tests.formats.examples import AXPY
 from tests.update import recorded
 

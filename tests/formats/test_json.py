@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import hipgraphs as hg
 from hipgraphs.formats.json_writer import FOREIGN_VIEWS
-from hipgraphs.graph.op import Empty, EventRecord
+from hipgraphs.graph.nodes import Empty, EventRecord
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.update.profiles import PROFILES
 from hipgraphs.update.sameness import same_graph, same_wiring

@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 import hipgraphs as hg
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.snapshot import assemble
 from tests.runtime.kernels import ONE, mix
 
 SPACES = ("device", "pinned", "pageable", "managed")

@@ -13,7 +13,7 @@ import pytest
 
 import hipgraphs as hg
 from hipgraphs.backends.gpu.reading import OwnedGraph
-from hipgraphs.graph.op import Opaque
+from hipgraphs.graph.nodes import Opaque
 from hipgraphs.memory.allocation import Allocation
 from tests.interop.driver_calls import (
     argument_list,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.limits import MAX_BUFFER_BYTES
+from hipgraphs.memory.allocation import MAX_BUFFER_BYTES
 from hipgraphs.memory.buffer import placeholder
 from hipgraphs.memory.foreign import as_buffer
 

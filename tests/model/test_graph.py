@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph import structure
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.op import Empty, Event
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.nodes import Empty, Event
+from hipgraphs.graph.snapshot import assemble
 from tests.model.examples import axpy, edges, floats
 
 
@@ -143,7 +142,7 @@ def test_closing_lets_go_of_memory():
 
 
 def test_edges_past_the_limit_are_refused(g, monkeypatch):
-    monkeypatch.setattr(structure, "MAX_EDGES", 2)
+    monkeypatch.setattr("hipgraphs.graph.graph.MAX_EDGES", 2)
     for attempt in (lambda: g.host(print), lambda: g.empty(after=[g["a"]]), lambda: g.add_edge("a", "c")):
         with pytest.raises(GraphError, match="limited to 2 edges"):
             attempt()

@@ -6,7 +6,7 @@ import pytest
 
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.inference import ancestry, bundles, footprints, history
-from hipgraphs.graph.op import Event
+from hipgraphs.graph.nodes import Event
 from hipgraphs.graph.params import Param
 from hipgraphs.memory.buffer import placeholder
 from tests.model.examples import axpy, edges, floats

@@ -3,7 +3,7 @@ import random
 import networkx as nx
 import pytest
 
-from hipgraphs.graph.op import Empty
+from hipgraphs.graph.nodes import Empty
 from hipgraphs.passes import pruning
 from hipgraphs.passes.steps import Step
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import hipgraphs as hg
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.snapshot import assemble
 from tests.passes.programs import CELL, add_instruction, chained, random_program
 from tests.update import shapes
 

@@ -19,7 +19,7 @@ USERS_TESTS = """
 import sys
 
 def test_the_plugin_has_loaded_nothing_heavy():
-    assert not {"numpy", "attrs", "hipgraphs.model"} & set(sys.modules)
+    assert not {"numpy", "attrs", "hipgraphs.graph"} & set(sys.modules)
 
 def test_devices(hg_device):
     assert hg_device.zeros(3).numpy().tolist() == [0, 0, 0]

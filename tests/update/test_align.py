@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hipgraphs as hg
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.snapshot import assemble
 from hipgraphs.update.align import aligned
 from hipgraphs.update.profiles import PROFILES
 from hipgraphs.update.sameness import same_graph, same_wiring

@@ -4,8 +4,8 @@ import textwrap
 import pytest
 
 import hipgraphs as hg
-from hipgraphs.graph.op import Opaque
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.nodes import Opaque
+from hipgraphs.graph.snapshot import assemble
 from tests.update import shapes
 from tests.update.shapes import ADD, FILL, INTS, OTHER, build, fill, numbered
 

@@ -6,7 +6,7 @@ import threading
 
 from hipgraphs.backends.extension import native
 from hipgraphs.errors import CallbackError, DeviceError
-from hipgraphs.graph.op import HostCall
+from hipgraphs.graph.nodes import HostCall
 
 
 class _ThreadState(threading.local):

@@ -8,7 +8,7 @@ from functools import partial
 from hipgraphs.backends.callbacks import raise_failure
 from hipgraphs.backends.protocol import Backend, Handle
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.op import Event
+from hipgraphs.graph.nodes import Event
 
 _first_use = threading.Lock()
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hipgraphs.errors import OutOfMemoryError
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes import Memcpy, Memset
 
 _ALIGNMENT = 256  # what the GPUs' allocators give, and kernels with vector loads count on
 

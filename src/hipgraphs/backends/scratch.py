@@ -13,8 +13,8 @@ from hipgraphs.backends.protocol import Backend, Memory
 from hipgraphs.graph.binding import mover
 from hipgraphs.graph.lifetimes import Lifetime, Precedence, gains_scratch, lifetimes_of
 from hipgraphs.graph.lifetimes import scratch_of as scratch_of
-from hipgraphs.graph.nodes.child import Alloc, Free
-from hipgraphs.graph.op import Empty, Op
+from hipgraphs.graph.nodes import Alloc, Empty, Free
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer

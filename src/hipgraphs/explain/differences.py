@@ -9,7 +9,7 @@ import attrs
 
 from hipgraphs.explain.verdicts import written_changes
 from hipgraphs.explain.wording import as_written
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update import cuda_rules, hip_rules
 from hipgraphs.update.comparison import Comparison, Profile, labels

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import re
 
-from hipgraphs.graph.nodes.child import Alloc, Child, Conditional, Free, SetCondition
-from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import HostCall, Op, Opaque
+from hipgraphs.graph.nodes import (
+    Alloc,
+    Child,
+    Conditional,
+    Free,
+    HostCall,
+    KernelLaunch,
+    Memcpy,
+    Memset,
+    Opaque,
+    SetCondition,
+)
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
+from hipgraphs.kernels.kernel import ImportedKernel
 from hipgraphs.memory.buffer import Buffer
 
 _TEMPLATE_ARGUMENT = re.compile(r"(\w++)(?=[<>,(]|\Z)")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
 from hipgraphs.graph.snapshot import Path, Snapshot

@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from hipgraphs.checks import as_int
 from hipgraphs.errors import FormatError
 from hipgraphs.formats.dump_labels import Label, number
 from hipgraphs.formats.identity import SavedEvent
-from hipgraphs.formats.imported import imported_config
-from hipgraphs.graph.limits import MAX_BUFFER_BYTES
-from hipgraphs.graph.nodes.child import Alloc, Free
-from hipgraphs.graph.nodes.kernel import Dim3, ImportedKernel, kernel_launch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import Empty, EventRecord, EventWait, HostCall, Op, Opaque
-from hipgraphs.graph.params import as_int
+from hipgraphs.graph.launch_config import Dim3, imported_config
+from hipgraphs.graph.nodes import Alloc, Empty, EventRecord, EventWait, Free, HostCall, Memcpy, Memset, Opaque
+from hipgraphs.graph.nodes.kernel import kernel_launch
+from hipgraphs.graph.op import Op
 from hipgraphs.kernels.demangle import demangled
+from hipgraphs.kernels.kernel import ImportedKernel
 from hipgraphs.kernels.signature import Signature
-from hipgraphs.memory.allocation import Allocation, Space
+from hipgraphs.memory.allocation import MAX_BUFFER_BYTES, Allocation, Space
 from hipgraphs.memory.buffer import Buffer
 
 # Where a dump shows no address, every node gets the same one, above any that a process can have.

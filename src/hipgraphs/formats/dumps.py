@@ -17,10 +17,9 @@ from hipgraphs.formats.dump_nodes import NodeReader
 from hipgraphs.formats.dump_syntax import Cluster, clusters_of, is_from_hip
 from hipgraphs.formats.json_text import within
 from hipgraphs.formats.limits import check_expansion, check_nesting
-from hipgraphs.graph.nodes.child import Child, Conditional
+from hipgraphs.graph.nodes import Child, Conditional
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.snapshot import Snapshot, grouped
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.snapshot import Snapshot, assemble, grouped
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
 

@@ -18,7 +18,7 @@ from hipgraphs.formats.json_reader import from_json
 from hipgraphs.formats.json_writer import to_json
 from hipgraphs.formats.limits import MAX_FILE_BYTES, check_count
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.op import Event
+from hipgraphs.graph.nodes import Event
 from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 
 FilePath = str | os.PathLike[str]

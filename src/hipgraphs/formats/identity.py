@@ -12,9 +12,8 @@ import weakref
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from hipgraphs.graph.limits import MAX_BUFFER_BYTES
-from hipgraphs.graph.op import Event
-from hipgraphs.memory.allocation import Allocation
+from hipgraphs.graph.nodes import Event
+from hipgraphs.memory.allocation import MAX_BUFFER_BYTES, Allocation
 
 _MODELLED = 1 << 63
 

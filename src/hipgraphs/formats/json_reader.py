@@ -9,23 +9,36 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from hipgraphs.checks import as_int
 from hipgraphs.errors import FormatError, GraphError
 from hipgraphs.formats import limits
 from hipgraphs.formats.identity import PROCESS, Description, SavedEvent, numbered
-from hipgraphs.formats.imported import imported_config
 from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Members, list_of, typed, within
 from hipgraphs.formats.json_values import scalar_from_json
-from hipgraphs.graph.limits import MAX_BUFFER_BYTES, MAX_NODES
-from hipgraphs.graph.nodes.child import Alloc, Child, Conditional, Free, SetCondition
-from hipgraphs.graph.nodes.kernel import ImportedKernel, kernel_launch, launch_config
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import Empty, Event, EventRecord, EventWait, HostCall, Op, Opaque
-from hipgraphs.graph.params import OPERATORS, Derived, Param, as_int
-from hipgraphs.graph.snapshot import Snapshot
-from hipgraphs.graph.structure import assemble
-from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.graph.launch_config import imported_config, launch_config
+from hipgraphs.graph.limits import MAX_NODES
+from hipgraphs.graph.nodes import (
+    Alloc,
+    Child,
+    Conditional,
+    Empty,
+    Event,
+    EventRecord,
+    EventWait,
+    Free,
+    HostCall,
+    Memcpy,
+    Memset,
+    Opaque,
+    SetCondition,
+)
+from hipgraphs.graph.nodes.kernel import kernel_launch
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import OPERATORS, Derived, Param
+from hipgraphs.graph.snapshot import Snapshot, assemble
+from hipgraphs.kernels.kernel import ImportedKernel, Kernel
 from hipgraphs.kernels.signature import Signature, dtype_from_json
-from hipgraphs.memory.allocation import Allocation, check_ordinal, check_request
+from hipgraphs.memory.allocation import MAX_BUFFER_BYTES, Allocation, check_ordinal, check_request
 from hipgraphs.memory.buffer import Buffer, as_dtype
 
 _MAX_AXES = 64

@@ -14,13 +14,26 @@ from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Block, Li
 from hipgraphs.formats.json_values import scalar_to_json, storable
 from hipgraphs.formats.limits import check_expansion
 from hipgraphs.formats.regions import Region, regions_of
-from hipgraphs.graph.nodes.child import Alloc, Child, Conditional, Free, SetCondition
-from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import Empty, Event, EventRecord, EventWait, HostCall, Op, Opaque
+from hipgraphs.graph.nodes import (
+    Alloc,
+    Child,
+    Conditional,
+    Empty,
+    Event,
+    EventRecord,
+    EventWait,
+    Free,
+    HostCall,
+    KernelLaunch,
+    Memcpy,
+    Memset,
+    Opaque,
+    SetCondition,
+)
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Derived, Expression, Param
 from hipgraphs.graph.snapshot import Snapshot
-from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.kernel import ImportedKernel, Kernel
 from hipgraphs.kernels.signature import dtype_to_json
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.strides import packed_strides

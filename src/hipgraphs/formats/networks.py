@@ -7,9 +7,9 @@ from typing import Any
 
 from hipgraphs.errors import ArgumentError
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.op import Empty, Op
-from hipgraphs.graph.snapshot import snapshot_of
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.nodes import Empty
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import assemble, snapshot_of
 
 
 def to_networkx(graph: Graph | Any) -> Any:

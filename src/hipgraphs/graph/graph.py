@@ -4,38 +4,125 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from hipgraphs.errors import GraphError
+from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.binding import bound, placeholders_of
-from hipgraphs.graph.nodes.child import Alloc, Child, Free, Mode, conditional
-from hipgraphs.graph.nodes.kernel import kernel_launch, launch_config
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import Empty, Event, EventRecord, EventWait, HostCall, Op
-from hipgraphs.graph.params import Expression
-from hipgraphs.graph.structure import After, Structure
-from hipgraphs.memory.allocation import Allocation
+from hipgraphs.graph.inference.history import Inference
+from hipgraphs.graph.launch_config import launch_config
+from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
+from hipgraphs.graph.nodes import Alloc, Child, Empty, Event, EventRecord, EventWait, Free, HostCall, Memcpy, Memset
+from hipgraphs.graph.nodes.conditional import Mode, conditional
+from hipgraphs.graph.nodes.kernel import kernel_launch
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import Expression, Param
+from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Snapshot, describe, only_match
+from hipgraphs.graph.wiring import Wiring
+from hipgraphs.memory.allocation import Allocation, check_ordinal
 from hipgraphs.memory.buffer import Buffer, as_dtype
 from hipgraphs.memory.strides import Shape, as_shape
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-    from hipgraphs.graph.snapshot import Node
     from hipgraphs.kernels.kernel import Kernel
     from hipgraphs.runtime.device import Device
     from hipgraphs.runtime.executable import Executable
 
+After = Node | Iterable[Node] | None
 Size = int | Expression
 
 
-class Graph(Structure):
+class Graph:
     """Nodes and edges in order, as plain data.
 
     Every node takes `name=` and `after=`. With `after` left out, edges follow from the bytes that nodes read
     and write; `after=[a, b]` gives exactly those, in that order; `after=()` makes a root.
     """
+
+    def __init__(self, *, device: int = 0) -> None:
+        self.device = check_ordinal(device)
+        self._nodes: list[Node] = []
+        self._sources: list[int] = []
+        self._targets: list[int] = []
+        self._edge_kinds: dict[tuple[int, int], str] = {}
+        self._imported_exits: tuple[Node, ...] = ()
+        self._unknowns: tuple[str, ...] = ()
+        self._names: dict[str, list[Node]] = {}
+        self._room = MAX_NODES
+        self._closed = False
+        self._forget_derived()
+
+    def _forget_derived(self) -> None:
+        self._snapshot: Snapshot | None = None
+        self._inference: Inference | None = None
+        self._inferred_edges = 0
+        self._wiring: Wiring | None = None
+        self._params: dict[str, tuple[Param, int]] | None = None  # with how often each is used
+
+    @classmethod
+    def from_snapshot(cls, snapshot: Snapshot) -> Self:
+        """A graph with new nodes that do the same, in the same order."""
+        graph = cls(device=snapshot.device)
+        graph._nodes = [Node(op, snapshot.nodes[index].name, index) for index, op in enumerate(snapshot.ops)]
+        graph._sources, graph._targets = list(snapshot.sources), list(snapshot.targets)
+        graph._edge_kinds = dict(snapshot.edge_kinds)
+        graph._imported_exits = tuple(graph._nodes[index] for index in snapshot.exit_order or ())
+        graph._unknowns = snapshot.unknowns
+        graph._room -= snapshot.total_nodes - len(snapshot.ops)
+        graph._index_names()
+        return graph
+
+    def snapshot(self) -> Snapshot:
+        if self._snapshot is None or self._snapshot.device != self.device:
+            self._check_open()
+            self._snapshot = Snapshot(
+                tuple([node.op for node in self._nodes]),
+                tuple(self._nodes),
+                tuple(self._sources),
+                tuple(self._targets),
+                dict(self._edge_kinds),
+                self.device,
+                self._exit_order(),
+                self._unknowns,
+            )
+        return self._snapshot
+
+    def _exit_order(self) -> tuple[int, ...] | None:
+        if not self._imported_exits:
+            return None
+        exits = set(range(len(self._nodes))).difference(self._sources)
+        imported = [node.index for node in self._imported_exits if self._owns(node) and node.index in exits]
+        order = imported + sorted(exits.difference(imported))
+        return None if order == sorted(order) else tuple(order)
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return list(self._nodes)
+
+    @property
+    def edges(self) -> Sequence[tuple[Node, Node]]:
+        nodes = self._nodes
+        return [(nodes[source], nodes[target]) for source, target in zip(self._sources, self._targets, strict=True)]
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, key: str | int) -> Node:
+        """The node with this name, or at this place in creation order."""
+        return self._nodes[key] if isinstance(key, int) else only_match(self._names.get(key, []), key)
+
+    def copy(self) -> Self:
+        return self.from_snapshot(self.snapshot())
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()  # ops are immutable, and memory is referred to
 
     def kernel(
         self,
@@ -191,3 +278,197 @@ class Graph(Structure):
         # Looked up by name, so that the model works and stays pure without the runtime.
         make: type[Executable] = importlib.import_module("hipgraphs.runtime.executable").Executable
         return make(self, device, priorities=priorities)
+
+    def add(self, op: Op, after: After = None, name: str | None = None) -> Node:
+        """Add a node that does `op`. Nothing changes if this raises."""
+        nodes = self._nodes
+        index = len(nodes)
+        try:
+            if index >= self._room or op.bodies:
+                self._check_room(op, index)
+            if name is not None and not isinstance(name, str):
+                raise ArgumentError(f"a name is a string, not {type(name).__name__}")
+            only = after[0] if type(after) is list and len(after) == 1 else after
+            if after is None:
+                dependencies = None
+            elif type(only) is Node and only.index < index and nodes[only.index] is only:
+                dependencies = [only.index]
+                if len(self._sources) >= MAX_EDGES:
+                    self._check_edge_room(1)
+            else:
+                dependencies = self._stated_dependencies(after)
+            if op.params:
+                self._declare(op.params)
+            if dependencies is None:
+                dependencies = self._inferred_dependencies(op)
+        except GraphError as error:
+            raise self._blamed(error, op, name) from None
+        if op.bodies:
+            self._room -= _inner_nodes(op)
+        node = Node(op, name, index)
+        nodes.append(node)
+        for source in dependencies:
+            self._sources.append(source)
+            self._targets.append(index)
+        self._snapshot = None
+        if name is not None:
+            self._names.setdefault(name, []).append(node)
+        return node
+
+    def _blamed(self, error: GraphError, op: Op | str, name: Any, index: int | None = None) -> GraphError:
+        return type(error)(f"{describe(op, name, (len(self._nodes) if index is None else index,))}: {error}")
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise GraphError("the graph is closed")
+
+    def _check_room(self, op: Op, used: int) -> None:
+        self._check_open()
+        if used + _inner_nodes(op) >= self._room:
+            raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes, those of its child graphs included")
+
+    def _check_edge_room(self, more: int) -> None:
+        if len(self._sources) + more > MAX_EDGES:
+            raise GraphError(f"a graph is limited to {MAX_EDGES:,} edges; join wide layers through an empty node")
+
+    def _owns(self, node: Any) -> bool:
+        try:
+            return self._nodes[node.index] is node
+        except (AttributeError, IndexError, TypeError):
+            return False
+
+    def _index_of(self, node: Any) -> int:
+        if isinstance(node, str):
+            return self[node].index
+        if not isinstance(node, Node):
+            raise ArgumentError(f"expected a node or its name, not {type(node).__name__}")
+        if not self._owns(node):
+            raise GraphError(f"{node} belongs to another graph, or was removed")
+        return node.index
+
+    def _stated_dependencies(self, after: Any) -> list[int]:
+        several = type(after) in (list, tuple) or (isinstance(after, Iterable) and not isinstance(after, str))
+        dependencies = [self._index_of(node) for node in (after if several else [after])]
+        if len(set(dependencies)) < len(dependencies):
+            raise GraphError("after= names a node twice")
+        self._check_edge_room(len(dependencies))
+        return dependencies
+
+    def _inferred_dependencies(self, op: Op) -> list[int]:
+        inference = self._inference = self._inference or Inference()
+        known = self._inferred_edges
+        if known != len(self._sources) or len(inference.ancestry.parents) < len(self._nodes):
+            for node in self._nodes[len(inference.ancestry.parents) :]:
+                inference.note(node.op.accesses())
+            inference.ancestry.link(self._sources[known:], self._targets[known:])
+            known = len(self._sources)
+        dependencies = inference.infer(op.accesses())
+        self._inferred_edges = known + len(dependencies)
+        if self._inferred_edges > MAX_EDGES:
+            self._forget_derived()
+            self._check_edge_room(len(dependencies))
+        return dependencies
+
+    def _declare(self, params: Iterable[Param], dropped: Iterable[Param] = ()) -> None:
+        if self._params is None:
+            self._params = {}
+            self._declare(param for node in self._nodes for param in node.op.params)
+        changed: dict[str, tuple[Param, int]] = {}
+        for step, listed in ((-1, dropped), (1, params)):
+            for param in listed:
+                known, uses = changed.get(param.name) or self._params.get(param.name) or (param, 0)
+                if uses and known is not param and not known.agrees_with(param):
+                    raise GraphError(f"{param!r} disagrees with {known!r}; one name has one value and one range")
+                changed[param.name] = param, uses + step
+        self._params |= changed
+
+    def add_edge(self, source: Node | str, target: Node | str, *, kind: str = "default") -> None:
+        """Make `target` wait for `source`. A "programmatic" edge joins two kernels, on CUDA only."""
+        edge = a, b = self._index_of(source), self._index_of(target)
+        first, second = self._nodes[a], self._nodes[b]
+        if kind not in EDGE_KINDS:
+            raise GraphError(
+                f"unknown kind {kind!r} for the edge from {first} to {second}; the kinds are {', '.join(EDGE_KINDS)}"
+            )
+        if kind != "default" and not first.kind == second.kind == "kernel":
+            raise GraphError(f"a {kind} edge joins two kernels, not {first} to {second}")
+        wiring = self._wiring = self._wiring or Wiring()
+        wiring.catch_up(self._sources, self._targets)
+        if wiring.has(a, b):
+            raise GraphError(f"there is already an edge from {first} to {second}")
+        if wiring.reaches(b, a):
+            raise GraphError(f"an edge from {first} to {second} would make a cycle")
+        self._check_edge_room(1)
+        self._sources.append(a)
+        self._targets.append(b)
+        if kind != "default":
+            self._edge_kinds[edge] = kind
+        self._snapshot = None
+
+    def edge_kind(self, source: Node | str, target: Node | str) -> str:
+        return self._edge_kinds.get((self._index_of(source), self._index_of(target)), "default")
+
+    def remove_edge(self, source: Node | str, target: Node | str) -> None:
+        edge = self._index_of(source), self._index_of(target)
+        try:
+            at = list(zip(self._sources, self._targets, strict=True)).index(edge)
+        except ValueError:
+            raise GraphError(f"there is no edge from {self[edge[0]]} to {self[edge[1]]}") from None
+        del self._sources[at], self._targets[at]
+        self._edge_kinds.pop(edge, None)
+        self._forget_derived()
+
+    def remove(self, *nodes: Node | str) -> None:
+        """Remove nodes and their edges. As in the drivers, no edge is added in their place."""
+        gone = {self._index_of(node) for node in nodes}
+        self._room += sum(_inner_nodes(self._nodes[index].op) for index in gone)
+        self._nodes = [node for node in self._nodes if node.index not in gone]
+        moved = {node.index: index for index, node in enumerate(self._nodes)}
+        edges = [(a, b) for a, b in zip(self._sources, self._targets, strict=True) if a in moved and b in moved]
+        self._sources, self._targets = [moved[a] for a, _ in edges], [moved[b] for _, b in edges]
+        self._edge_kinds = {
+            (moved[a], moved[b]): kind for (a, b), kind in self._edge_kinds.items() if a in moved and b in moved
+        }
+        for index, node in enumerate(self._nodes):
+            node.index = index
+        self._index_names()
+        self._forget_derived()
+
+    def _index_names(self) -> None:
+        self._names = {}
+        for node in self._nodes:
+            if node.name is not None:
+                self._names.setdefault(node.name, []).append(node)
+
+    def change(self, node: Node | str, /, **changes: Any) -> None:
+        """Give a node other values for the arguments that it was added with. Its edges stay."""
+        target = self._nodes[self._index_of(node)]
+        try:
+            op = target.op.changed(**changes)
+            self._check_room(op, len(self._nodes) - 1 - _inner_nodes(target.op))
+            if op.params != target.op.params:
+                self._declare(op.params, dropped=target.op.params)
+        except GraphError as error:
+            raise self._blamed(error, target.op, target.name, target.index) from None
+        self._room += _inner_nodes(target.op) - _inner_nodes(op)
+        if self._inference is not None and op.accesses() != target.op.accesses():
+            self._inference, self._inferred_edges = None, 0
+        target.op, self._snapshot = op, None
+
+    def close(self) -> None:
+        """Let go of every buffer, kernel and callback. Executables made from the graph are not affected."""
+        self.remove(*self._nodes)
+        self._closed, self._room = True, 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self._nodes)} nodes and {len(self._sources)} edges on device {self.device}>"
+
+
+def _inner_nodes(op: Op) -> int:
+    return sum(body.total_nodes for body in op.bodies)

@@ -9,8 +9,8 @@ from operator import lt
 import attrs
 
 from hipgraphs.graph.inference.ancestry import Ancestry
-from hipgraphs.graph.nodes.child import Alloc, Free, allocations_of
-from hipgraphs.graph.op import Op
+from hipgraphs.graph.nodes import Alloc, Free
+from hipgraphs.graph.op import Op, allocations_of
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.memory.allocation import Allocation
 

@@ -7,5 +7,3 @@ MAX_EDGES = 16_000_000
 
 MAX_NESTING = 100
 """Levels of child graphs and conditional bodies."""
-
-MAX_BUFFER_BYTES = 1 << 44

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.foreign import as_buffer
@@ -161,16 +162,6 @@ def params_in(*operands: Any) -> tuple[Param, ...]:
         if isinstance(operand, Expression):
             found += operand.params
     return found
-
-
-def as_int(what: str, value: Any, lowest: int, highest: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise ArgumentError(f"{what} must be an integer, not {value!r}") from None
-    if not lowest <= number <= highest:
-        raise GraphError(f"{what} is {number:,}; it must be from {lowest:,} to {highest:,}")
-    return number
 
 
 def as_size(what: str, size: Any, highest: int) -> int:

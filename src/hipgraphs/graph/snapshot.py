@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 import attrs
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.op import Access, Op, all_accesses
+from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Param, value_of
-from hipgraphs.memory.allocation import Allocation
+from hipgraphs.memory.allocation import Allocation, check_ordinal
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.ranges import Access, all_accesses
 
 _GRAPH_LIBRARIES = ("torch", "cupy", "cuda", "hip", "rocm")
 _MANY_LISTS = 2000
@@ -275,3 +277,41 @@ def only_match(matches: list[_Match], wanted: object) -> _Match:
     if len(matches) != 1:
         raise GraphError(f"{len(matches)} nodes match {wanted!r}" if matches else f"the graph has no node {wanted!r}")
     return matches[0]
+
+
+def assemble(
+    ops: Sequence[Op],
+    names: Sequence[str | None],
+    edges: Iterable[tuple[int, int]],
+    edge_kinds: Mapping[tuple[int, int], str] | None = None,
+    device: int = 0,
+    exit_order: Sequence[int] | None = None,
+    unknowns: Iterable[str] = (),
+) -> Snapshot:
+    """A whole graph at once, checked in linear time: for readers, importers and passes."""
+    pairs = list(edges)
+    snapshot = Snapshot(
+        tuple(ops),
+        tuple(Node(op, name, index) for index, (op, name) in enumerate(zip(ops, names, strict=True))),
+        tuple(a for a, _ in pairs),
+        tuple(b for _, b in pairs),
+        {edge: kind for edge, kind in (edge_kinds or {}).items() if kind != "default"},
+        check_ordinal(device),
+        None if exit_order is None or list(exit_order) == sorted(exit_order) else tuple(exit_order),
+        tuple(unknowns),
+    )
+    if snapshot.total_nodes > MAX_NODES or len(pairs) > MAX_EDGES:
+        raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes and {MAX_EDGES:,} edges")
+    for a, b in pairs:
+        if not (0 <= a < len(ops) and 0 <= b < len(ops)):
+            raise GraphError(f"the edge from #{a} to #{b} names a node that is not there")
+    if len(set(pairs)) < len(pairs):
+        raise GraphError("an edge is listed twice")
+    if len(snapshot.order) < len(ops):
+        stuck = min(set(range(len(ops))).difference(snapshot.order))
+        raise GraphError(f"the edges make a cycle, at or before {snapshot.describe((stuck,))}")
+    for kind in set(snapshot.edge_kinds.values()).difference(EDGE_KINDS):
+        raise GraphError(f"unknown edge kind {kind!r}")
+    if exit_order is not None and sorted(exit_order) != sorted(set(range(len(ops))).difference(snapshot.sources)):
+        raise GraphError("the exit order does not list the graph's exits")
+    return snapshot

@@ -10,6 +10,8 @@ from itertools import accumulate
 from numbers import Integral
 from typing import Any, NoReturn
 
+import attrs
+
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.kernels.declaration import StatedSignature, parse_signature, read_max_threads, read_signature
 from hipgraphs.kernels.signature import Signature
@@ -166,3 +168,21 @@ def _vendor(binary: bytes) -> str:
         f"The binary (it starts with {binary[:8]!r}) is not an AMD code object, a cubin, a fatbin or PTX. "
         "Make one with `hipcc --genco` or `nvcc -cubin`, or give the source to Kernel()."
     )
+
+
+@attrs.frozen(cache_hash=True)
+class ImportedKernel:
+    """A kernel of a captured graph or a dump. `handle` is the driver's function, or 0 if it is not loaded.
+
+    The last two fields are a node's: the driver's attributes that the model lacks, and the address of the driver's
+    list of arguments where their sizes are not known.
+    """
+
+    name: str
+    signature: Signature
+    handle: int = 0
+    max_threads: int | None = None
+    owner: object = attrs.field(default=None, eq=False, repr=False)
+    vendor: str | None = None
+    attributes: tuple[tuple[int, bytes], ...] = ()
+    unread_arguments: int = 0

@@ -6,10 +6,11 @@ import threading
 from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.limits import MAX_BUFFER_BYTES
 
 if TYPE_CHECKING:
     import numpy as np
+
+MAX_BUFFER_BYTES = 1 << 44
 
 Space = Literal["device", "pinned", "pageable", "managed"]
 SPACES: tuple[Space, ...] = get_args(Space)

@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.checks import blaming
+from hipgraphs.errors import ArgumentError
 from hipgraphs.graph.graph import Graph, Size
 from hipgraphs.graph.params import Param, bounds_of, value_of
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.foreign import as_buffer
 
 _MAX_GRID_ROW = 1 << 22  # HIP counts the threads along one axis of a grid in 32 bits
-
-
-@contextlib.contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except GraphError as error:
-        raise type(error)(f"{culprit}: {error}") from None
 
 
 def check_graph(graph: object) -> None:

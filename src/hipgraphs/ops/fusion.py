@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from hipgraphs.checks import as_int, blaming
 from hipgraphs.errors import GraphError
-from hipgraphs.graph.graph import Graph, Size
-from hipgraphs.graph.params import Expression, Param, as_int, bounds_of, value_of
+from hipgraphs.graph.graph import After, Graph, Size
+from hipgraphs.graph.params import Expression, Param, bounds_of, value_of
 from hipgraphs.graph.snapshot import Node
-from hipgraphs.graph.structure import After
 from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.ops import views
-from hipgraphs.ops.common import blaming, check_graph, grid_of, header, reachable
+from hipgraphs.ops.common import check_graph, grid_of, header, reachable
 from hipgraphs.ops.formula import C_TYPES, DType, Formula, check_dtype
 from hipgraphs.ops.syntax import parse
 

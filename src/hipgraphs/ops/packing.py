@@ -13,17 +13,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hipgraphs.checks import as_int, blaming
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.limits import MAX_BUFFER_BYTES
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.params import Param, as_int, value_of
+from hipgraphs.graph.graph import After, Graph
+from hipgraphs.graph.nodes import KernelLaunch
+from hipgraphs.graph.params import Param, value_of
 from hipgraphs.graph.snapshot import Node
-from hipgraphs.graph.structure import After
 from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.memory.allocation import MAX_BUFFER_BYTES
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.foreign import as_buffer
-from hipgraphs.ops.common import blaming, check_graph, grid_of, header, reachable
+from hipgraphs.ops.common import check_graph, grid_of, header, reachable
 
 _CAPACITIES = (16, 256)  # tensors in a kernel
 _THREADS = 128

@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 
 from hipgraphs.graph.inference.ancestry import Ancestry
-from hipgraphs.graph.op import Access
+from hipgraphs.memory.ranges import Access
 
 Range = tuple[int, int]
 _MAX_RECENT = 8

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes import Memcpy, Memset
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.passes.gather import Copy, Fill, chunks, fill, gather
 from hipgraphs.passes.steps import Plan, Step, depth_first, levels

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.params import Expression, Param, bounds_of
 from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.memory.buffer import Buffer

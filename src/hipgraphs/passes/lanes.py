@@ -5,9 +5,7 @@ from __future__ import annotations
 from heapq import heappop, heappush
 
 from hipgraphs.graph.inference.history import Inference
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import Empty
+from hipgraphs.graph.nodes import Empty, KernelLaunch, Memcpy, Memset
 from hipgraphs.passes.pruning import without_redundant_edges
 from hipgraphs.passes.steps import Plan, Step, depth_first, levels, successors_of
 

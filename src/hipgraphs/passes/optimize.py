@@ -6,9 +6,9 @@ from typing import Any
 
 import attrs
 
+from hipgraphs.checks import as_int
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.params import as_int
 from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 from hipgraphs.passes.fusion import fused
 from hipgraphs.passes.lanes import folded, loosened

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hipgraphs.graph.op import Empty
+from hipgraphs.graph.nodes import Empty
 from hipgraphs.passes.steps import Plan, Step, depth_first, successors_of
 
 _FORKS_AT_ONCE = 8192

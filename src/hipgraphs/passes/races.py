@@ -10,10 +10,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from hipgraphs.graph.op import Access, Op
-from hipgraphs.graph.params import as_int, value_of
+from hipgraphs.checks import as_int
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import value_of
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.ranges import Access
 from hipgraphs.passes.conflicts import missing_edges
 
 

@@ -11,8 +11,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.snapshot import Snapshot, grouped
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.snapshot import Snapshot, assemble, grouped
 
 
 @attrs.define(eq=False, weakref_slot=False)

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
+from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.params import as_int
 from hipgraphs.graph.snapshot import snapshot_of
 from hipgraphs.runtime.cache_key import Key, key_of
 from hipgraphs.runtime.device import Device

@@ -7,9 +7,7 @@ from collections.abc import Collection, Hashable, Iterator
 import attrs
 
 from hipgraphs.graph.lifetimes import scratch_of
-from hipgraphs.graph.nodes.child import Alloc, Child, Conditional, SetCondition
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes import Alloc, Child, Conditional, KernelLaunch, Memcpy, Memset, SetCondition
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.memory.buffer import Buffer

@@ -9,12 +9,12 @@ import numpy as np
 
 from hipgraphs.backends.callbacks import raise_failure, this_thread
 from hipgraphs.backends.protocol import Backend
+from hipgraphs.checks import Unique
 from hipgraphs.memory.allocation import Allocation, Space, check_request
 from hipgraphs.memory.buffer import Buffer, as_dtype, host_values, pitched_rows, whole
 from hipgraphs.memory.strides import Shape, as_shape
 from hipgraphs.runtime.retirement import Retirement
 from hipgraphs.runtime.stream import Stream
-from hipgraphs.runtime.unique import Unique
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike

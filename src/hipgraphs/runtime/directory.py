@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from weakref import ref
 
 from hipgraphs.errors import ArgumentError
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Node, Path, only_match
 from hipgraphs.runtime.live_graph import LiveGraph

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from hipgraphs.checks import Unique
 from hipgraphs.errors import ArgumentError, GraphError, UpdateError
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.op import Op
@@ -15,7 +16,6 @@ from hipgraphs.runtime.directory import Directory, can_disable
 from hipgraphs.runtime.fast_path import FastPath
 from hipgraphs.runtime.instance import Instance
 from hipgraphs.runtime.transition import Transition, become, checked_update
-from hipgraphs.runtime.unique import Unique
 from hipgraphs.update.check import check_setter, setter_is_sound
 from hipgraphs.update.verdict import Verdict
 

@@ -12,7 +12,7 @@ import numpy as np
 from hipgraphs.backends.extension import native
 from hipgraphs.backends.protocol import Program
 from hipgraphs.errors import GraphError
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.runtime.instance import Instance
 from hipgraphs.runtime.rebinding import refuse_new_races
 from hipgraphs.runtime.rotation import Rotation

@@ -9,8 +9,7 @@ from collections.abc import Callable, Mapping
 
 from hipgraphs.backends.protocol import Answer, Handle, Program, Refused
 from hipgraphs.errors import GraphError
-from hipgraphs.graph.nodes.child import allocations_of
-from hipgraphs.graph.op import Op
+from hipgraphs.graph.op import Op, allocations_of
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.runtime.admission import admit, admit_changes, op_fault, owners_of
 from hipgraphs.runtime.device import Device

@@ -13,8 +13,7 @@ from weakref import WeakKeyDictionary
 import attrs
 
 from hipgraphs.errors import GraphError
-from hipgraphs.graph.nodes.child import allocations_of
-from hipgraphs.graph.op import Op
+from hipgraphs.graph.op import Op, allocations_of
 from hipgraphs.graph.params import Param
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, describe
 from hipgraphs.memory.allocation import Allocation

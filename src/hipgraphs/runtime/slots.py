@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hipgraphs.backends.protocol import KernelSite
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.params import Derived, Expression, Param, bounds_of
 
 _CODES = frozenset("fdiIqQhHbB?P")

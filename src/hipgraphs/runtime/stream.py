@@ -8,9 +8,9 @@ from weakref import WeakSet
 
 from hipgraphs.backends.events import event_handle
 from hipgraphs.backends.protocol import Handle
+from hipgraphs.checks import Unique
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.op import Event
-from hipgraphs.runtime.unique import Unique
+from hipgraphs.graph.nodes import Event
 
 if TYPE_CHECKING:
     from hipgraphs.runtime.device import Device

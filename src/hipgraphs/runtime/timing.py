@@ -8,11 +8,11 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
+from hipgraphs.checks import as_int
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.op import Empty, Event, EventRecord, Op
-from hipgraphs.graph.params import as_int
-from hipgraphs.graph.snapshot import Node, snapshot_of
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.nodes import Empty, Event, EventRecord
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Node, assemble, snapshot_of
 from hipgraphs.passes.optimize import optimize
 from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.executable import Executable

@@ -10,9 +10,8 @@ import attrs
 from hipgraphs.backends.protocol import Program, Refused
 from hipgraphs.errors import UpdateError
 from hipgraphs.explain.verdicts import where
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import EventRecord, EventWait, HostCall, Op
+from hipgraphs.graph.nodes import EventRecord, EventWait, HostCall, KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.runtime.admission import admit
 from hipgraphs.runtime.directory import Directory, carried_over

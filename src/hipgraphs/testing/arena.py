@@ -10,7 +10,7 @@ import numpy as np
 
 from hipgraphs.backends.host_memory import array_at
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.op import Event
+from hipgraphs.graph.nodes import Event
 from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.memory.allocation import SPACES, Allocation, Space
 from hipgraphs.memory.buffer import Buffer, placeholder

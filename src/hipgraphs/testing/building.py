@@ -6,12 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hipgraphs.graph.nodes.child import Alloc, Child, Free, conditional
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import Empty, EventRecord, EventWait, HostCall, Op
-from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.nodes import (
+    Alloc,
+    Child,
+    Empty,
+    EventRecord,
+    EventWait,
+    Free,
+    HostCall,
+    KernelLaunch,
+    Memcpy,
+    Memset,
+)
+from hipgraphs.graph.nodes.conditional import conditional
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Path, Snapshot, assemble
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.testing.arena import ARENA_BYTES, FLAGS_OFFSET, SLOT_BYTES, Arena, kernel, slot_view

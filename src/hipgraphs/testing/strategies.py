@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.params import as_int
 from hipgraphs.graph.snapshot import Node, snapshot_of
 from hipgraphs.memory.allocation import SPACES, Space
 from hipgraphs.memory.buffer import Buffer, as_dtype, placeholder

@@ -7,11 +7,9 @@ import math
 from typing import Any
 
 from hipgraphs.errors import GraphError
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import Empty, Op
-from hipgraphs.graph.snapshot import Snapshot
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.nodes import Empty, KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Snapshot, assemble
 from hipgraphs.testing import mutation
 from hipgraphs.testing.generation import Generator
 from hipgraphs.testing.plans import Plan, Step

@@ -8,11 +8,11 @@ from typing import Any
 
 import attrs
 
+from hipgraphs.checks import as_int
 from hipgraphs.errors import GraphError
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.op import Op, Opaque
-from hipgraphs.graph.params import as_int
+from hipgraphs.graph.nodes import KernelLaunch, Opaque
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 from hipgraphs.update import cuda_rules, hip_rules
 from hipgraphs.update.comparison import Comparison, Profile

@@ -8,8 +8,7 @@ from typing import Any
 
 import attrs
 
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.op import Opaque
+from hipgraphs.graph.nodes import KernelLaunch, Opaque
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.rule import Call, Change, Finding, Rule
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hipgraphs.graph.nodes.child import Conditional
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes import Conditional, KernelLaunch, Memcpy, Memset
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.update.result import UpdateResult as Result
 from hipgraphs.update.rule import BOTH_CALLS, Change, RuleBook, changed, changed_fields

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.update import cuda_rules as rules
 from hipgraphs.update.comparison import UNPAIRED, Comparison, labels

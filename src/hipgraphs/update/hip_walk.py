@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.update import hip_rules as rules
 from hipgraphs.update.comparison import UNPAIRED, Comparison, labels

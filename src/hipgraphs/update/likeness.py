@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
 
 _GRAPHS = ("graph", "bodies", "state")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.update.rule import Change

@@ -8,7 +8,7 @@ from functools import cached_property
 import attrs
 
 from hipgraphs.explain.verdicts import explain
-from hipgraphs.graph.op import Opaque
+from hipgraphs.graph.nodes import Opaque
 from hipgraphs.graph.snapshot import Node, Path, Snapshot
 from hipgraphs.update.align import aligned
 from hipgraphs.update.comparison import UNPAIRED, Comparison

@@ -17,12 +17,21 @@ from hipgraphs.backends.host_memory import array_at, run_memcpy, run_memset
 from hipgraphs.backends.protocol import Backend, Changes, Handle, Hotline
 from hipgraphs.backends.scratch import OwnScratch
 from hipgraphs.errors import DeviceError
-from hipgraphs.graph.nodes.child import Alloc, Child, Conditional, SetCondition
-from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import EventRecord, EventWait, HostCall, Op
+from hipgraphs.graph.nodes import (
+    Alloc,
+    Child,
+    Conditional,
+    EventRecord,
+    EventWait,
+    HostCall,
+    KernelLaunch,
+    Memcpy,
+    Memset,
+    SetCondition,
+)
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.kernel import ImportedKernel, Kernel
 from hipgraphs.update.comparison import Comparison
 
 

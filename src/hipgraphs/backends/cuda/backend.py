@@ -14,10 +14,10 @@ from hipgraphs.backends.cuda.program import CudaProgram
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.errors import DeviceError
-from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.launch_config import LaunchConfig
+from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.snapshot import EDGE_KINDS, Path, Snapshot
-from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.kernel import ImportedKernel, Kernel
 from hipgraphs.memory.allocation import Space
 
 _INTERFACE_VERSION = 12080  # fixes the signatures of the functions that are called by address

@@ -10,8 +10,7 @@ from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.lowering import Lowering
 from hipgraphs.backends.protocol import Memory
 from hipgraphs.backends.scratch import scratch_of
-from hipgraphs.graph.nodes.child import Conditional, SetCondition
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import Conditional, KernelLaunch, SetCondition
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.kernels.kernel import Kernel

@@ -13,8 +13,8 @@ from hipgraphs.backends.cuda.conditionals import ConditionalLowering
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.backends.protocol import Changes, KernelSite
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.op import Empty, Op
+from hipgraphs.graph.nodes import Empty, KernelLaunch
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.comparison import Comparison
 

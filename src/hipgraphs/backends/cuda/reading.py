@@ -18,12 +18,13 @@ from hipgraphs.errors import ArgumentError, FormatError
 from hipgraphs.formats.dump_labels import Label
 from hipgraphs.formats.dump_syntax import clusters_of
 from hipgraphs.formats.dumps import from_dump
-from hipgraphs.formats.imported import imported_config
-from hipgraphs.graph.nodes.kernel import ImportedKernel
-from hipgraphs.graph.nodes.transfer import Side
-from hipgraphs.graph.op import Op, Opaque
+from hipgraphs.graph.launch_config import imported_config
+from hipgraphs.graph.nodes import Opaque
+from hipgraphs.graph.nodes.memcpy import Side
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import EDGE_KINDS, Snapshot
 from hipgraphs.kernels.demangle import parameter_types
+from hipgraphs.kernels.kernel import ImportedKernel
 
 _KERNEL_PARAMS = struct.Struct("<Q7I4x4Q")  # function, grid, block, shared; pointers, extra, CUkernel, context
 _COPY_SIDE = struct.Struct("<3Q8xI4x2Q16x2Q")  # x, y, z; memory type; host and device addresses; pitch, rows

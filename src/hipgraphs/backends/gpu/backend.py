@@ -23,9 +23,9 @@ from hipgraphs.backends.gpu.waiting import wait
 from hipgraphs.backends.host_memory import HostMemory
 from hipgraphs.backends.protocol import Backend, Hotline, Memory
 from hipgraphs.errors import DeviceError, OutOfMemoryError
-from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.graph.launch_config import LaunchConfig
+from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
+from hipgraphs.kernels.kernel import ImportedKernel, Kernel
 from hipgraphs.memory.allocation import Space
 from hipgraphs.update.comparison import Profile
 from hipgraphs.update.profiles import find_profile

@@ -15,12 +15,23 @@ from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.scratch import scratch_of, standing_in_for
 from hipgraphs.errors import DeviceError, GraphError
 from hipgraphs.graph.binding import mover
-from hipgraphs.graph.nodes.child import Alloc, Child, Free
-from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import Empty, EventRecord, EventWait, HostCall, NativeCall, Op
+from hipgraphs.graph.launch_config import LaunchConfig
+from hipgraphs.graph.nodes import (
+    Alloc,
+    Child,
+    Empty,
+    EventRecord,
+    EventWait,
+    Free,
+    HostCall,
+    KernelLaunch,
+    Memcpy,
+    Memset,
+    NativeCall,
+)
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.kernel import ImportedKernel, Kernel
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
 

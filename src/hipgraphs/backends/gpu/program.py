@@ -9,9 +9,10 @@ from hipgraphs.backends.gpu.backend import UPDATE_FAILED, GpuBackend
 from hipgraphs.backends.gpu.lowering import Handles, Lowering, carried_attributes
 from hipgraphs.backends.protocol import Answer, Changes, Hotline, KernelSite, Refused
 from hipgraphs.backends.scratch import scratch_of
-from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.kernels.kernel import ImportedKernel
 from hipgraphs.update.check import setter_is_sound
 from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.result import UpdateResult

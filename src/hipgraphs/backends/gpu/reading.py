@@ -19,13 +19,25 @@ from hipgraphs.backends.gpu.reading_arguments import as_argument, without_pointe
 from hipgraphs.backends.gpu.reading_memory import GraphMemory
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.formats.identity import SavedEvent
+from hipgraphs.graph.launch_config import LaunchConfig
 from hipgraphs.graph.limits import MAX_NESTING, MAX_NODES
-from hipgraphs.graph.nodes.child import Alloc, Child, Free
-from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig, kernel_launch
-from hipgraphs.graph.op import Empty, EventRecord, EventWait, HostCall, NativeCall, Op, Opaque
-from hipgraphs.graph.snapshot import Snapshot
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.nodes import (
+    Alloc,
+    Child,
+    Empty,
+    EventRecord,
+    EventWait,
+    Free,
+    HostCall,
+    KernelLaunch,
+    NativeCall,
+    Opaque,
+)
+from hipgraphs.graph.nodes.kernel import kernel_launch
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Snapshot, assemble
 from hipgraphs.kernels.demangle import demangled
+from hipgraphs.kernels.kernel import ImportedKernel
 from hipgraphs.kernels.signature import Signature
 from hipgraphs.memory.allocation import Home
 

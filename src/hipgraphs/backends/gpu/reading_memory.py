@@ -11,7 +11,8 @@ import numpy as np
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.queries import Block, block_at
 from hipgraphs.errors import GraphError
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset, Side
+from hipgraphs.graph.nodes import Memcpy, Memset
+from hipgraphs.graph.nodes.memcpy import Side
 from hipgraphs.memory.allocation import Allocation, Home, Space
 from hipgraphs.memory.buffer import Buffer
 

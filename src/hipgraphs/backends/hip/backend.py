@@ -16,10 +16,10 @@ from hipgraphs.backends.hip.segmented_program import SegmentedProgram
 from hipgraphs.backends.hip.segments import needs_segments
 from hipgraphs.backends.protocol import Program
 from hipgraphs.errors import DeviceError
-from hipgraphs.graph.nodes.kernel import ImportedKernel, KernelLaunch, LaunchConfig
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
+from hipgraphs.graph.launch_config import LaunchConfig
+from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.kernel import ImportedKernel, Kernel
 from hipgraphs.memory.allocation import Space
 
 COPY_KINDS = {("host", "host"): 0, ("host", "device"): 1, ("device", "host"): 2, ("device", "device"): 3}

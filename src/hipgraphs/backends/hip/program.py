@@ -12,8 +12,8 @@ from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.backends.hip.workarounds import Describe, guard, guarded_op, needs_lead
 from hipgraphs.backends.protocol import Answer, Changes, KernelSite, Refused
 from hipgraphs.backends.scratch import OwnScratch
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.op import Event, EventRecord, HostCall, Op
+from hipgraphs.graph.nodes import Event, EventRecord, HostCall, KernelLaunch
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.check import check_update
 from hipgraphs.update.comparison import Comparison

@@ -24,12 +24,13 @@ from hipgraphs.errors import ArgumentError
 from hipgraphs.formats.dump_labels import Label, number
 from hipgraphs.formats.dump_syntax import clusters_of
 from hipgraphs.formats.dumps import in_both_orders
-from hipgraphs.formats.imported import imported_config
-from hipgraphs.graph.nodes.kernel import ImportedKernel
-from hipgraphs.graph.nodes.transfer import Side
-from hipgraphs.graph.op import Empty, Op
-from hipgraphs.graph.structure import assemble
+from hipgraphs.graph.launch_config import imported_config
+from hipgraphs.graph.nodes import Empty
+from hipgraphs.graph.nodes.memcpy import Side
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import assemble
 from hipgraphs.kernels.demangle import parameter_types
+from hipgraphs.kernels.kernel import ImportedKernel
 from hipgraphs.kernels.signature import Signature
 from hipgraphs.memory.allocation import HOST_SPACES
 

@@ -13,7 +13,7 @@ from hipgraphs.backends.hip.program import GuardedProgram, write_ration
 from hipgraphs.backends.hip.segments import SLOT_BYTES, Branch, Place, Plan, Stage, flag_reader
 from hipgraphs.backends.protocol import Answer, Changes, Hotline, Refused
 from hipgraphs.backends.scratch import OwnScratch
-from hipgraphs.graph.nodes.child import SetCondition
+from hipgraphs.graph.nodes import SetCondition
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.comparison import Comparison

@@ -12,8 +12,7 @@ import attrs
 
 from hipgraphs.backends.hip.workarounds import guarded_lengths
 from hipgraphs.graph.lifetimes import Precedence
-from hipgraphs.graph.nodes.child import Conditional, SetCondition
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import Conditional, KernelLaunch, SetCondition
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.kernels.kernel import Kernel
 

@@ -15,10 +15,8 @@ import attrs
 
 from hipgraphs.backends.host_memory import run_memcpy
 from hipgraphs.errors import DeviceError
-from hipgraphs.graph.nodes.child import Child
-from hipgraphs.graph.nodes.kernel import KernelLaunch
-from hipgraphs.graph.nodes.transfer import Memcpy, Memset
-from hipgraphs.graph.op import Empty, EventRecord, HostCall, Op
+from hipgraphs.graph.nodes import Child, Empty, EventRecord, HostCall, KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, grouped
 from hipgraphs.kernels.kernel import Kernel
 

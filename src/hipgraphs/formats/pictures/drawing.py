@@ -17,7 +17,7 @@ from hipgraphs.formats.pictures.panels import panel_of
 from hipgraphs.formats.pictures.scene import Role, Scene
 from hipgraphs.formats.pictures.svg import to_svg
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.nodes.kernel import KernelLaunch
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.snapshot import Node, snapshot_of
 from hipgraphs.update.verdict import Verdict
 

@@ -7,7 +7,7 @@ import attrs
 from hipgraphs.graph.inference.ancestry import Ancestry
 from hipgraphs.graph.inference.bundles import Bundles, Nodes
 from hipgraphs.graph.inference.footprints import Footprints, Segment
-from hipgraphs.graph.op import Access
+from hipgraphs.memory.ranges import Access
 
 _MAX_NARROW_SEGMENTS = 16
 _MAX_WIDE_RANGES = 16

@@ -1,28 +1,22 @@
-"""Nodes that hold graphs (children and conditionals), and scratch memory that lives inside a graph."""
+"""A node that runs another graph, and what it shares with all that hold graphs."""
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 import attrs
-import numpy as np
 
-from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.errors import GraphError
 from hipgraphs.graph.limits import MAX_NESTING
-from hipgraphs.graph.op import Access, Op, all_accesses
-from hipgraphs.graph.params import Param, as_int, value_of
-from hipgraphs.graph.snapshot import Node, Snapshot, snapshot_of
-from hipgraphs.memory.allocation import Allocation
-from hipgraphs.memory.buffer import Buffer
-from hipgraphs.memory.foreign import as_buffer
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import Param
+from hipgraphs.graph.snapshot import Snapshot, snapshot_of
+from hipgraphs.memory.ranges import Access, all_accesses
 
-Mode = Literal["if", "while", "switch"]
-MAX_ITERATIONS = 2**32 - 1
 _NOT_IN_A_CHILD = ("conditional", "alloc", "free")
-_NOT_IN_A_BODY = ("host", "record", "wait", "alloc", "free")
 
 
-class _Holder(Op):
+class Holder(Op):
     __slots__ = ()
 
     @property
@@ -33,13 +27,7 @@ class _Holder(Op):
         return all_accesses(body.accesses for body in self.bodies)
 
 
-def allocations_of(op: Op) -> list[Allocation]:
-    """Each allocation that an op uses, in its bodies too."""
-    own = [value.allocation for value in map(value_of, op.operands) if type(value) is Buffer]
-    return list(dict.fromkeys(own + [allocation for body in op.bodies for allocation in body.allocations]))
-
-
-def _as_body(graph: Any, role: str, forbidden: tuple[str, ...], *, throughout: bool) -> Snapshot:
+def as_body(graph: Any, role: str, forbidden: tuple[str, ...], *, throughout: bool) -> Snapshot:
     body = snapshot_of(graph, role)
     if body.depth >= MAX_NESTING:
         raise GraphError(f"graphs can be nested at most {MAX_NESTING} deep")
@@ -50,143 +38,14 @@ def _as_body(graph: Any, role: str, forbidden: tuple[str, ...], *, throughout: b
 
 
 @attrs.frozen(eq=False)
-class Child(_Holder):
+class Child(Holder):
     kind = "child"
     graph: Snapshot
 
     @classmethod
     def make(cls, graph: Any) -> Child:
-        return cls(_as_body(graph, "a child graph", _NOT_IN_A_CHILD, throughout=False))
+        return cls(as_body(graph, "a child graph", _NOT_IN_A_CHILD, throughout=False))
 
     @property
     def bodies(self) -> tuple[Snapshot, ...]:
         return (self.graph,)
-
-
-@attrs.frozen(eq=False)
-class SetCondition(Op):
-    """The kernel node that reads `flag` for the conditional node with the same `state`.
-
-    A loop has a `limit`, and a second such node, with `again` set, at the end of its body.
-    """
-
-    kind = "kernel"
-    flag: Buffer
-    state: Buffer
-    mode: Mode
-    limit: int = 0
-    again: bool = False
-
-    @classmethod
-    def make(cls, flag: Any, state: Buffer, mode: Mode, limit: Any = 0, again: bool = False) -> SetCondition:
-        flag = as_buffer(flag)
-        if flag.size != 1 or flag.dtype.kind not in "biu" or flag.space == "pageable":
-            raise ArgumentError(f"the condition is one integer or bool that the GPU can read, not {flag}")
-        return cls(flag, state, mode, as_int("limit", limit, 0, MAX_ITERATIONS), again)
-
-    @property
-    def operands(self) -> tuple[Buffer, ...]:
-        return self.flag, self.state
-
-    def fields(self) -> dict[str, Any]:
-        flag = (self.flag.address, self.flag.dtype.str)
-        return {
-            "flag": flag,
-            "state": self.state.address,
-            "mode": self.mode,
-            "limit": self.limit,
-            "again": self.again,
-        }
-
-    def accesses(self) -> list[Access]:
-        return [(self.flag.start, self.flag.end, False), (self.state.start, self.state.end, True)]
-
-
-@attrs.frozen(eq=False)
-class Conditional(_Holder):
-    """`if` runs body 0, or else body 1 if there is one; `switch` runs the numbered body, or none."""
-
-    kind = "conditional"
-    mode: Mode
-    state: Buffer
-    bodies: tuple[Snapshot, ...] = attrs.field()
-
-    @classmethod
-    def make(cls, mode: Mode, state: Buffer, bodies: Any) -> Conditional:
-        most = {"if": 2, "while": 1, "switch": len(bodies) or 1}.get(mode, 0)
-        if not 1 <= len(bodies) <= most:
-            raise GraphError(f"a conditional node cannot be {mode!r} with {len(bodies)} bodies")
-        return cls(
-            mode,
-            state,
-            tuple(_as_body(b, "a conditional body", _NOT_IN_A_BODY, throughout=True) for b in bodies),
-        )
-
-    @property
-    def operands(self) -> tuple[Buffer, ...]:
-        return (self.state,)
-
-    def fields(self) -> dict[str, Any]:
-        return {"mode": self.mode, "state": self.state.address, "bodies": self.bodies}
-
-    def chosen_body(self, flag: int) -> int | None:
-        body = flag if self.mode == "switch" else int(not flag)
-        return body if 0 <= body < len(self.bodies) else None
-
-    def accesses(self) -> list[Access] | None:
-        inner = _Holder.accesses(self)
-        return None if inner is None else [*inner, (self.state.start, self.state.end, True)]
-
-
-def conditional(mode: Mode, flag: Any, graphs: Any, limit: Any = 0) -> tuple[SetCondition, Conditional]:
-    """The two nodes that make one branch or loop."""
-    state = Buffer(Allocation.modelled(4, origin="condition"), 0, (1,), np.dtype("u4"))
-    setter = SetCondition.make(flag, state, mode, limit)
-    bodies = [snapshot_of(graph, "a conditional body") for graph in graphs]
-    if mode == "while":
-        bodies = [_ending_in(bodies[0], attrs.evolve(setter, again=True))]
-    return setter, Conditional.make(mode, state, bodies)
-
-
-def _ending_in(body: Snapshot, op: Op) -> Snapshot:
-    last = len(body.ops)
-    return attrs.evolve(
-        body,
-        ops=(*body.ops, op),
-        nodes=(*body.nodes, Node(op, None, last)),
-        sources=body.sources + body.exits,
-        targets=body.targets + (last,) * len(body.exits),
-        exit_order=None,
-    )
-
-
-@attrs.frozen(eq=False)
-class _Lifetime(Op):
-    buffer: Buffer
-
-    @classmethod
-    def make(cls, buffer: Any) -> Any:
-        if not isinstance(buffer, Buffer) or buffer.allocation.origin != "scratch":
-            raise ArgumentError(f"it takes a buffer from Graph.alloc, not {buffer!r}")
-        return cls(buffer)
-
-    @property
-    def operands(self) -> tuple[Buffer, ...]:
-        return (self.buffer,)
-
-    def fields(self) -> dict[str, Any]:
-        return {"address": self.buffer.allocation.address, "nbytes": self.buffer.allocation.nbytes}
-
-    def accesses(self) -> list[Access]:
-        allocation = self.buffer.allocation
-        return [(allocation.address, allocation.address + allocation.nbytes, True)]
-
-
-@attrs.frozen(eq=False)
-class Alloc(_Lifetime):
-    kind = "alloc"
-
-
-@attrs.frozen(eq=False)
-class Free(_Lifetime):
-    kind = "free"

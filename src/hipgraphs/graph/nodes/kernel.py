@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,96 +10,19 @@ import attrs
 import numpy as np
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.op import Access, Op
-from hipgraphs.graph.params import Expression, Param, as_int, as_size, params_in, value_of
-from hipgraphs.kernels.kernel import Kernel
-from hipgraphs.kernels.signature import POINTER_SIZE, Parameter, Signature
+from hipgraphs.graph.launch_config import (
+    MAX_THREADS,
+    LaunchConfig,
+    _interned_config,
+    launch_config,
+)
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import Expression, Param, params_in, value_of
+from hipgraphs.kernels.kernel import ImportedKernel, Kernel
+from hipgraphs.kernels.signature import POINTER_SIZE, Parameter
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.foreign import as_buffer, is_array
-
-Dim3 = tuple[int, int, int]
-MAX_GRID = (2**31 - 1, 65535, 65535)
-MAX_BLOCK = (1024, 1024, 64)
-MAX_THREADS = 1024
-MAX_CLUSTER_BLOCKS = 16
-MAX_SHARED_BYTES = 2**20
-
-
-@attrs.frozen(cache_hash=True)
-class ImportedKernel:
-    """A kernel of a captured graph or a dump. `handle` is the driver's function, or 0 if it is not loaded.
-
-    The last two fields are a node's: the driver's attributes that the model lacks, and the address of the driver's
-    list of arguments where their sizes are not known.
-    """
-
-    name: str
-    signature: Signature
-    handle: int = 0
-    max_threads: int | None = None
-    owner: object = attrs.field(default=None, eq=False, repr=False)
-    vendor: str | None = None
-    attributes: tuple[tuple[int, bytes], ...] = ()
-    unread_arguments: int = 0
-
-
-@attrs.frozen
-class LaunchConfig:
-    grid: Dim3
-    block: Dim3
-    shared: int
-    cooperative: bool
-    priority: int
-    cluster: Dim3 | None
-    stated_grid: tuple[int | Expression, ...]
-    params: tuple[Param, ...]
-    threads: int
-
-
-def launch_config(grid: Any, block: Any, shared: Any, cooperative: Any, priority: Any, cluster: Any) -> LaunchConfig:
-    try:
-        return _interned_config(grid, block, shared, cooperative, priority, cluster)
-    except TypeError:  # a list cannot be looked up; any other cause is raised again
-        return _interned_config.__wrapped__(grid, block, shared, cooperative, priority, cluster)
-
-
-@functools.lru_cache(maxsize=4096, typed=True)
-def _interned_config(grid: Any, block: Any, shared: Any, cooperative: Any, priority: Any, cluster: Any) -> LaunchConfig:
-    stated = _three("grid", grid)
-    gx, gy, gz = (as_size(f"grid.{a}", n, top) for a, n, top in zip("xyz", stated, MAX_GRID, strict=True))
-    threads = _fixed_dim3("block", block, MAX_BLOCK)
-    if math.prod(threads) > MAX_THREADS:
-        raise GraphError(f"the block {threads} has {math.prod(threads):,} threads; the most is {MAX_THREADS:,}")
-    if cluster is not None:
-        cluster = _fixed_dim3("cluster", cluster, (MAX_CLUSTER_BLOCKS,) * 3)
-        if math.prod(cluster) > MAX_CLUSTER_BLOCKS or gx % cluster[0] or gy % cluster[1] or gz % cluster[2]:
-            raise GraphError(
-                f"the cluster {cluster} must divide the grid {gx, gy, gz} and have at most {MAX_CLUSTER_BLOCKS} blocks"
-            )
-    params = params_in(*stated)
-    return LaunchConfig(
-        (gx, gy, gz),
-        threads,
-        as_int("shared", shared, 0, MAX_SHARED_BYTES),
-        bool(cooperative),
-        as_int("priority", priority, -(2**31), 2**31 - 1),
-        cluster,
-        stated if params else (gx, gy, gz),
-        params,
-        math.prod(threads),
-    )
-
-
-def _three(what: str, given: Any) -> tuple[Any, ...]:
-    sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
-    if not 1 <= len(sizes) <= 3:
-        raise GraphError(f"{what} has one to three sizes, not {len(sizes)}")
-    return sizes + (1,) * (3 - len(sizes))
-
-
-def _fixed_dim3(what: str, sizes: Any, highest: Dim3) -> Dim3:
-    x, y, z = (as_int(f"{what}.{a}", n, 1, top) for a, n, top in zip("xyz", _three(what, sizes), highest, strict=True))
-    return x, y, z
+from hipgraphs.memory.ranges import Access
 
 
 # Never changed, but not frozen: enforcing that takes a sixth of the time of adding a node.
