@@ -1,8 +1,10 @@
 """Build, check and launch GPU graphs on AMD and NVIDIA."""
 
 import importlib
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
+from hipgraphs import hooks
 from hipgraphs.errors import (
     ArgumentError,
     CallbackError,
@@ -50,6 +52,21 @@ _MODULES = {
     "to_networkx": "formats.networks",
 }
 
+
+def _load(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"hipgraphs.{module}"), name)
+
+
+def _on_first_use(module: str, name: str) -> Callable[..., Any]:
+    return lambda *args, **options: _load(module, name)(*args, **options)
+
+
+hooks.instantiate = _on_first_use("runtime.executable", "Executable")
+hooks.import_graph = _on_first_use("runtime.importing", "import_graph")
+hooks.locate_array = _on_first_use("runtime.wrapping", "placed")
+hooks.explain = _on_first_use("explain.verdicts", "explain")
+hooks.draw = _on_first_use("formats.pictures.drawing", "draw")
+
 if TYPE_CHECKING:
     from hipgraphs.explain.diff import check_all as check_all
     from hipgraphs.explain.diff import diff as diff
@@ -87,7 +104,7 @@ else:
             return importlib.import_module(f"hipgraphs.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'hipgraphs' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"hipgraphs.{_MODULES[name]}"), name)
+        globals()[name] = _load(_MODULES[name], name)
         return globals()[name]
 
     def __dir__() -> list[str]:

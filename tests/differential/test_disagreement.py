@@ -15,6 +15,7 @@ from hipgraphs.testing.arena import arena_on, first_difference
 from hipgraphs.testing.building import build_pair
 from hipgraphs.testing.corpus import read_corpus
 from hipgraphs.testing.plans import Case
+from hipgraphs.testing.raw import without
 from hipgraphs.testing.worker import Numbered
 from tests.differential.witnesses import WITNESSES, plan, step
 
@@ -25,7 +26,7 @@ REFUSED = Case(plan("kernel", "memcpy"), plan(step("kernel", salt=1), step("memc
 @pytest.mark.parametrize("how", ["update", "become", "change"])
 def test_an_unforeseen_refusal_leaves_a_correct_executable(gpu, how, monkeypatch, tmp_path, capsys):
     (profile,) = gpu.backend.profiles
-    monkeypatch.setattr(gpu.backend, "profiles", (profile.without(f"{gpu.kind}.copy-direction"),))
+    monkeypatch.setattr(gpu.backend, "profiles", (without(profile, f"{gpu.kind}.copy-direction"),))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     arena, cpu = arena_on(gpu), arena_on(hg.device("cpu"))
     old, new, _ = build_pair(REFUSED, arena)

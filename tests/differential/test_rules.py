@@ -9,6 +9,7 @@ import hipgraphs as hg
 from hipgraphs.testing import trial
 from hipgraphs.testing.arena import arena_on, first_difference
 from hipgraphs.testing.building import build_pair
+from hipgraphs.testing.raw import RawProgram
 from hipgraphs.update.profiles import RULES, find_profile
 from tests.differential.witnesses import HAZARD, WITNESSES, WRONG_WHEN_FRESH
 
@@ -76,7 +77,7 @@ def test_after_rewiring_the_raw_runtime_runs_the_old_edges():
     old, new, _ = build_pair(case, arena_on(device))
     wrong = []
     for first in (old, new):
-        with contextlib.closing(device.backend.instantiate_raw(first)) as program, hsa_standin.reversed_schedule():
+        with contextlib.closing(RawProgram(device, first)) as program, hsa_standin.reversed_schedule():
             assert program.try_update(new).code == hg.UpdateResult.SUCCESS
             program.launch(device.default_stream)
             device.backend.synchronize_device()

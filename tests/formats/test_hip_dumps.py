@@ -8,6 +8,7 @@ import pytest
 import hipgraphs as hg
 from hipgraphs.cli.main import main
 from hipgraphs.graph.nodes import Memcpy
+from hipgraphs.testing.raw import RawProgram
 from tests.formats.examples import AXPY
 from tests.update import recorded
 
@@ -21,7 +22,7 @@ def device():
 
 
 def raw(device, graph):
-    return contextlib.closing(device.backend.instantiate_raw(graph.snapshot()))
+    return contextlib.closing(RawProgram(device, graph.snapshot()))
 
 
 def dump(program, path, flags):

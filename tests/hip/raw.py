@@ -9,6 +9,7 @@ import hsa_standin
 import pytest
 
 import hipgraphs as hg
+from hipgraphs.testing.raw import RawProgram
 from hipgraphs.testing.worker import POISON_FREED_MEMORY
 
 EVERY_VERSION = ("6.3", "6.4", "7.2")
@@ -19,7 +20,7 @@ class Raw:
 
     def __init__(self, graph):
         self.device, self.graph = hg.device("hip"), graph.snapshot()
-        self.program = self.device.backend.instantiate_raw(self.graph)
+        self.program = RawProgram(self.device, self.graph)
         self.close = self.program.close
 
     def launch(self, stream=None):

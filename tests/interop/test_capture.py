@@ -15,6 +15,7 @@ import hipgraphs as hg
 from hipgraphs.backends.gpu.reading import OwnedGraph
 from hipgraphs.graph.nodes import Opaque
 from hipgraphs.memory.allocation import Allocation
+from hipgraphs.testing.raw import RawProgram
 from tests.interop.driver_calls import (
     argument_list,
     call,
@@ -99,7 +100,7 @@ def test_an_instantiated_import_is_paired_as_its_source_is(gpu, x, y):
     graphs = [hg.import_graph(graph.handle, gpu).snapshot() for graph in handles]
     assert gpu.kind == "hip" or any(graph.exit_order for graph in graphs)
     for old, new in itertools.product(graphs, repeat=2):
-        verdict, program = hg.check_update(old, new, gpu.drivers[0]), gpu.backend.instantiate_raw(old)
+        verdict, program = hg.check_update(old, new, gpu.drivers[0]), RawProgram(gpu, old)
         assert program.try_update(new) == (verdict.code, verdict.path, verdict.from_path)
         program.close()
 
@@ -284,7 +285,7 @@ def built(gpu):
 
 def test_an_import_is_the_graph_that_was_lowered(gpu, tmp_path):
     g = built(gpu)
-    program = gpu.backend.instantiate_raw(g.snapshot())
+    program = RawProgram(gpu, g.snapshot())
     imported = hg.import_graph(program.graph, gpu)
     program.close()
     before, after = g.snapshot(), imported.snapshot()

@@ -8,6 +8,7 @@ import pytest
 
 import hipgraphs as hg
 from hipgraphs.backends.gpu.reading import OwnedGraph
+from hipgraphs.testing.raw import RawProgram
 from tests.interop.driver_calls import (
     call,
     copy,
@@ -125,7 +126,7 @@ def test_attributes_that_the_model_lacks_are_carried(cuda, key, name):
     graph = hg.import_graph(result[0].handle, cuda)
     assert name in str(hg.check_update(graph, graph, "cuda").unknowns)
     graph.change(graph[0], grid=2)
-    program = cuda.backend.instantiate_raw(graph.snapshot())
+    program = RawProgram(cuda, graph.snapshot())
     call(cuda, "GraphKernelNodeGetAttribute", program.handles[0,], key, value)
     program.close()
     assert value.raw[:28] == wanted[:28]
@@ -136,7 +137,7 @@ def test_edge_kinds_and_launch_attributes_are_read(cuda):
     first = g.kernel(narrow, grid=4, block=1, cluster=2, priority=-1, shared=64, after=())
     g.add_edge(first, g.kernel(narrow, **ONE, after=()), kind="programmatic")
     g.kernel(narrow, **ONE, cooperative=True, after=[g[1]])
-    program = cuda.backend.instantiate_raw(g.snapshot())
+    program = RawProgram(cuda, g.snapshot())
     imported = hg.import_graph(program.graph, cuda)
     program.close()
     assert imported.snapshot().edge_kinds == {(0, 1): "programmatic"}
@@ -150,7 +151,7 @@ def test_conditional_nodes_are_checked_but_not_run(cuda):
         g, body = hg.Graph(), hg.Graph()
         add_body(body)
         g.if_(flag, body)
-        programs.append(cuda.backend.instantiate_raw(g.snapshot()))
+        programs.append(RawProgram(cuda, g.snapshot()))
     old, new = (hg.import_graph(program.graph, cuda) for program in programs)
     verdict = hg.check_update(old, new, "cuda")
     assert (verdict.code, verdict.path) == programs[0].try_update(g.snapshot())[:2] == (3, (1, 0, 0))

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import hipgraphs as hg
 from hipgraphs import UpdateResult as Result
+from hipgraphs.testing.raw import RawProgram
 from tests.runtime.kernels import add, square, sub
 
 N = 1024
@@ -175,7 +176,7 @@ def test_on_the_driver_unchecked(scenario, gpu):
         except hg.DeviceError:
             pytest.skip("this scenario needs two GPUs")
     verdict = hg.check_update(case.old, case.new, driver=gpu.drivers[0])
-    with closing(gpu.backend.instantiate_raw(case.old.snapshot())) as program:
+    with closing(RawProgram(gpu, case.old.snapshot())) as program:
         assert program.try_update(case.new.snapshot()) == (verdict.code, verdict.path, verdict.from_path)
         if verdict.safe:
             program.launch(gpu.default_stream)

@@ -99,3 +99,9 @@ def test_fuzz_refuses_bad_options(option, capsys):
 def test_the_page_of_rules_is_up_to_date():
     hint = "run: python tools/rules_page.py > docs/rules.md"
     assert (ROOT / "docs" / "rules.md").read_text() == rules_page.page(), hint
+
+
+def test_rules_keep_their_summaries_without_docstrings():
+    script = "from tools.rules_page import page; print(page(), end='')"
+    printed = subprocess.run([sys.executable, "-OO", "-c", script], cwd=ROOT, capture_output=True, text=True).stdout
+    assert printed == rules_page.page()

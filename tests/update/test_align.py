@@ -7,6 +7,7 @@ import pytest
 
 import hipgraphs as hg
 from hipgraphs.graph.snapshot import assemble
+from hipgraphs.testing.raw import RawProgram
 from hipgraphs.update.align import aligned
 from hipgraphs.update.profiles import PROFILES
 from hipgraphs.update.sameness import same_graph, same_wiring
@@ -251,7 +252,7 @@ def test_the_real_driver_accepts_aligned_shuffles(gpu):
     for number, shape in enumerate(cases):
         old, new = (build(*shape, add, rng=order, named=number % 2) for order in (None, rng))
         result = hg.align(old, new, gpu.backend.profiles)
-        with contextlib.closing(gpu.backend.instantiate_raw(old.snapshot())) as program:
+        with contextlib.closing(RawProgram(gpu, old.snapshot())) as program:
             assert program.try_update(result.snapshot()).code == hg.UpdateResult.SUCCESS
             refused += program.try_update(new.snapshot()).code != hg.UpdateResult.SUCCESS
     assert refused == len(cases)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.binding import bound, placeholders_of
 from hipgraphs.graph.inference.history import Inference
@@ -267,17 +267,15 @@ class Graph:
         return self.from_snapshot(bound(self.snapshot(), buffers))
 
     def _repr_svg_(self) -> str:
-        # Looked up by name, since pictures are a layer above this one.
-        return str(importlib.import_module("hipgraphs.formats.pictures.drawing").draw(self).svg)
+        return str(hooks.draw(self).svg)
 
     def instantiate(self, device: Device | None = None, *, priorities: bool = False) -> Executable:
         """Make the graph, as it is now, ready to launch on `device`, by default the one that holds its memory.
 
         CUDA heeds kernels' priorities only with `priorities`, and then no update can change them.
         """
-        # Looked up by name, so that the model works and stays pure without the runtime.
-        make: type[Executable] = importlib.import_module("hipgraphs.runtime.executable").Executable
-        return make(self, device, priorities=priorities)
+        executable: Executable = hooks.instantiate(self, device, priorities=priorities)
+        return executable
 
     def add(self, op: Op, after: After = None, name: str | None = None) -> Node:
         """Add a node that does `op`. Nothing changes if this raises."""

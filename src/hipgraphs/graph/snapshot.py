@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 import attrs
 
+from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
 from hipgraphs.graph.op import Op
@@ -258,8 +258,7 @@ def grouped(count: int, keys: Any, values: Any) -> list[list[int]]:
 def snapshot_of(graph: Any, what: str = "graph") -> Snapshot:
     """The present state of a graph, or of an executable. Another library's graph is imported."""
     if not hasattr(graph, "snapshot") and _is_foreign_graph(graph):
-        # Looked up by name, so that the model works and stays pure without the runtime.
-        graph = importlib.import_module("hipgraphs.runtime.importing").import_graph(graph)
+        graph = hooks.import_graph(graph)
     if not hasattr(graph, "snapshot") or isinstance(graph, type):
         raise ArgumentError(f"{what} must be a hipgraphs.Graph, not {type(graph).__name__}")
     snapshot: Snapshot = graph.snapshot()

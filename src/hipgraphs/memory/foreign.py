@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.memory import dlpack
 from hipgraphs.memory.allocation import Allocation, Home, Space, check_request
@@ -70,11 +70,8 @@ def as_buffer(source: Any) -> Buffer:
             raise GraphError(f"{source} is closed")
         return source
     array = foreign_array(source)
-    if not array.vendors and "hipgraphs.runtime.discovery" not in sys.modules:
-        return array.buffer()
-    # Looked up by name, so that the model works and stays pure without the runtime.
-    placed: Buffer = importlib.import_module("hipgraphs.runtime.wrapping").placed(array)
-    return placed
+    buffer: Buffer = hooks.locate_array(array) if array.vendors or hooks.a_device_is_open else array.buffer()
+    return buffer
 
 
 def is_array(value: Any) -> bool:

@@ -10,6 +10,7 @@ import re
 import sys
 import threading
 
+from hipgraphs import hooks
 from hipgraphs.backends.protocol import Backend
 from hipgraphs.errors import ArgumentError, DeviceError, Error, GraphError
 from hipgraphs.runtime.device import Device
@@ -44,6 +45,7 @@ def device(name: str | None = None, *, driver: str | None = None, seed: int | No
     with _opening:
         if key not in _opened:
             _opened[key] = Device(_open(*key))
+            hooks.a_device_is_open = True
         return _opened[key]
 
 

@@ -33,7 +33,7 @@ class Executable(FastPath, Unique):
         self._directory = Directory()
         super().__init__(Instance(snapshot, device or _device_for(snapshot), bool(priorities)))
         if self.device.kind != "cpu":
-            warn_if_wide(snapshot, stacklevel=3)
+            warn_if_wide(snapshot, stacklevel=4)
 
     def snapshot(self) -> Snapshot:
         with self._exclusive() as instance:

@@ -12,6 +12,7 @@ from hipgraphs.errors import DeviceError, DriverWarning, Error
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.runtime import discovery
+from hipgraphs.testing import raw
 from hipgraphs.testing.arena import Arena, arena_on, first_difference, peer_of
 from hipgraphs.testing.building import Pair, build_pair, node_name
 from hipgraphs.testing.generation import Dialect
@@ -77,7 +78,7 @@ def dialect_of(device: Device) -> Dialect:
 
 def predict(case: Case, pair: Pair, driver: str, without: tuple[str, ...] = ()) -> Verdict:
     profile: Profile = find_profile(driver, case.priorities)
-    profile = profile.without(*without) if without else profile
+    profile = raw.without(profile, *without) if without else profile
     if pair.path is None:
         return check_update(pair.old, pair.new, profile)
     return check_setter(pair.old, pair.new, pair.path, profile)
@@ -137,11 +138,11 @@ class Trial:
                 )
             if not self._can_launch or not self.verdict.safe:
                 return self._after_refusal(program) if self.verdict.code else self.outcome(ANSWER_ONLY)
-            raw = {"the updated": self._memory_after(program)} if self._can_launch_raw else {}
-        if raw:
-            raw["a fresh"] = self._fresh(self._pair.new)
-        wanted, extent = self._on_cpu("new"), LAUNCHED if raw else WRONG_ANYWAY
-        for which, memory in raw.items():
+            results = {"the updated": self._memory_after(program)} if self._can_launch_raw else {}
+        if results:
+            results["a fresh"] = self._fresh(self._pair.new)
+        wanted, extent = self._on_cpu("new"), LAUNCHED if results else WRONG_ANYWAY
+        for which, memory in results.items():
             if extent == LAUNCHED and (place := first_difference(memory, wanted)):
                 if not self._is_wrong_anyway(wanted):
                     return self.outcome(extent, f"memory: {which} raw executable differs from the CPU's at {place}")
@@ -182,8 +183,7 @@ class Trial:
         return contextlib.closing(program)
 
     def _raw(self, graph: Snapshot) -> Any:
-        backend = self._backend if graph.device == self._device.ordinal else self._backend.on_device(graph.device)
-        return contextlib.closing(backend.instantiate_raw(graph, self.case.priorities))
+        return contextlib.closing(raw.RawProgram(self._device, graph, self.case.priorities))
 
     def _clean_up(self) -> None:
         """HIP does some of a raw graph's work when it is instantiated, so earlier cases may have left a mark."""

@@ -36,9 +36,6 @@ class Profile:
                 found.setdefault((call, rule.kind), []).append(rule)
         return found
 
-    def without(self, *ids: str) -> Profile:
-        return attrs.evolve(self, rules=tuple(rule for rule in self.rules if rule.id not in ids))
-
     def __repr__(self) -> str:
         return f"<profile {self.name}>"
 

@@ -34,28 +34,37 @@ KERNEL_DEVICE = BOOK.add(
 )  # fmt: skip
 
 
-@BOOK.on("kernel", Result.ATTRIBUTES_CHANGED, "Launch both kernels the same way, or instantiate the new graph.")
+@BOOK.on(
+    "kernel", Result.ATTRIBUTES_CHANGED, "A kernel cannot become cooperative, or stop being so.",
+    "Launch both kernels the same way, or instantiate the new graph.",
+)  # fmt: skip
 def cooperative(old: Any, new: Any) -> list[Change]:
-    """A kernel cannot become cooperative, or stop being so."""
     return _config_changes(old, new, "cooperative")
 
 
-@BOOK.on("kernel", Result.ATTRIBUTES_CHANGED, "Keep the priority, or instantiate without priorities=True.")
+@BOOK.on(
+    "kernel", Result.ATTRIBUTES_CHANGED,
+    "In an executable that uses its nodes' priorities, a kernel's priority is fixed.",
+    "Keep the priority, or instantiate without priorities=True.",
+)  # fmt: skip
 def priority(old: Any, new: Any) -> list[Change]:
-    """In an executable that uses its nodes' priorities, a kernel's priority is fixed."""
     return _config_changes(old, new, "priority")
 
 
-@BOOK.on("kernel", None, "Keep the cluster size, or instantiate the new graph.", evidence=SEEN_ONCE)
+@BOOK.on(
+    "kernel", None, "A new cluster size is accepted, but the kernel does not run with it correctly.",
+    "Keep the cluster size, or instantiate the new graph.", evidence=SEEN_ONCE,
+)  # fmt: skip
 def cluster(old: Any, new: Any) -> list[Change]:
-    """A new cluster size is accepted, but the kernel does not run with it correctly."""
     return _config_changes(old, new, "cluster")
 
 
-@BOOK.on("kernel", Result.ATTRIBUTES_CHANGED, ANEW, calls=("setter",))
+@BOOK.on(
+    "kernel", Result.ATTRIBUTES_CHANGED,
+    "The kernel setter checks a launch under the node's old attributes: a cooperative node needs a cooperative "
+    "launch, and the old cluster must divide the new grid.", ANEW, calls=("setter",),
+)  # fmt: skip
 def setter_launch(old: Any, new: Any) -> list[Change]:
-    """The kernel setter checks a launch under the node's old attributes: a cooperative node needs a cooperative
-    launch, and the old cluster must divide the new grid."""
     if type(new) is not KernelLaunch:
         return []
     before, after = old.config, new.config
@@ -64,63 +73,82 @@ def setter_launch(old: Any, new: Any) -> list[Change]:
     return _config_changes(old, new, "cooperative") if before.cooperative else []
 
 
-@BOOK.on("kernel", None, ANEW, calls=("setter",), evidence="documented; only that the change is accepted is measured")
+@BOOK.on(
+    "kernel", None, "The kernel setter carries no attributes, so the node keeps its old ones.", ANEW, calls=("setter",),
+    evidence="documented; only that the change is accepted is measured",
+)  # fmt: skip
 def setter_attributes(old: Any, new: Any) -> list[Change]:
-    """The kernel setter carries no attributes, so the node keeps its old ones."""
     return _config_changes(old, new, "cooperative", "priority", "cluster")
 
 
-@BOOK.on("memset", Result.PARAMETERS_CHANGED, "Use 1D memsets or a kernel, which can be resized.", calls=BOTH_CALLS)
+@BOOK.on(
+    "memset", Result.PARAMETERS_CHANGED, "A 2D memset may change only its address and its value.",
+    "Use 1D memsets or a kernel, which can be resized.", calls=BOTH_CALLS,
+)  # fmt: skip
 def memset_2d(old: Memset, new: Memset) -> list[Change]:
-    """A 2D memset may change only its address and its value."""
     return changed_fields(old, new, "width", "height", "pitch", "element_size") if old.is_2d or new.is_2d else []
 
 
-@BOOK.on("memset", Result.ERROR, "Clear scratch memory with a kernel, or instantiate the new graph.")
+@BOOK.on(
+    "memset", Result.ERROR, "A memset of the new graph's scratch memory is refused, even an unchanged one.",
+    "Clear scratch memory with a kernel, or instantiate the new graph.",
+)  # fmt: skip
 def memset_scratch(old: Memset, new: Memset) -> list[Change]:
-    """A memset of the new graph's scratch memory is refused, even an unchanged one."""
     return [Change("dst", _allocator(old.dst), "new scratch")] if new.dst.allocation.origin == "scratch" else []
 
 
-@BOOK.on("memset", Result.PARAMETERS_CHANGED, ANEW, calls=BOTH_CALLS, evidence=DOCUMENTED)
+@BOOK.on(
+    "memset", Result.PARAMETERS_CHANGED, "A memset's memory cannot move to another device.", ANEW, calls=BOTH_CALLS,
+    evidence=DOCUMENTED,
+)  # fmt: skip
 def memset_device(old: Memset, new: Memset) -> list[Change]:
-    """A memset's memory cannot move to another device."""
     return _device_change("dst", old.dst, new.dst)
 
 
-@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Keep each side on the host or on the device.", calls=BOTH_CALLS)
+@BOOK.on(
+    "memcpy", Result.PARAMETERS_CHANGED, "A copy must keep the memory type that is declared for each side.",
+    "Keep each side on the host or on the device.", calls=BOTH_CALLS,
+)  # fmt: skip
 def copy_direction(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A copy must keep the memory type that is declared for each side."""
     return changed_fields(old, new, "direction")
 
 
-@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Use 1D copies or a kernel, which can change.", calls=BOTH_CALLS)
+@BOOK.on(
+    "memcpy", Result.PARAMETERS_CHANGED, "A 2D or 3D copy cannot change at all, not even an address.",
+    "Use 1D copies or a kernel, which can change.", calls=BOTH_CALLS,
+)  # fmt: skip
 def copy_2d(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A 2D or 3D copy cannot change at all, not even an address."""
     if old.is_1d and new.is_1d:
         return []
     return [change for change in field_changes(old, new) if change.field not in ("flat", "direction")]
 
 
-@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Allocate that side the same way in both graphs.", calls=BOTH_CALLS)
+@BOOK.on(
+    "memcpy", Result.PARAMETERS_CHANGED,
+    "Each side of a copy must stay in plain memory, in pooled or mapped memory, or in a graph's scratch memory.",
+    "Allocate that side the same way in both graphs.", calls=BOTH_CALLS,
+)  # fmt: skip
 def copy_allocator(old: Memcpy, new: Memcpy) -> list[Change]:
-    """Each side of a copy must stay in plain memory, in pooled or mapped memory, or in a graph's scratch memory."""
     return [
         *changed("dst allocator", _allocator(old.dst), _allocator(new.dst)),
         *changed("src allocator", _allocator(old.src), _allocator(new.src)),
     ]
 
 
-@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, ANEW, calls=BOTH_CALLS, evidence=DOCUMENTED)
+@BOOK.on(
+    "memcpy", Result.PARAMETERS_CHANGED, "A copy's memory cannot move to another device.", ANEW, calls=BOTH_CALLS,
+    evidence=DOCUMENTED,
+)  # fmt: skip
 def copy_device(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A copy's memory cannot move to another device."""
     return _device_change("dst", old.dst, new.dst) + _device_change("src", old.src, new.src)
 
 
-@BOOK.on("memcpy", None, "Use pinned memory, or instantiate the new graph.", calls=BOTH_CALLS)
+@BOOK.on(
+    "memcpy", None,
+    "A copy between pinned and managed memory, or one declared as unified, may fault once it is given pageable "
+    "memory.", "Use pinned memory, or instantiate the new graph.", calls=BOTH_CALLS,
+)  # fmt: skip
 def copy_to_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A copy between pinned and managed memory, or one declared as unified, may fault once it is given pageable
-    memory."""
     spaces = {old.dst.space, old.src.space}
     if spaces != {"pinned", "managed"} and "unified" not in (old.dst_type, old.src_type):
         return []
@@ -128,23 +156,28 @@ def copy_to_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
     return [Change(*side) for side in sides if side[1] != side[2] == "pageable"]
 
 
-@BOOK.on("memcpy", None, "Use pinned memory.", only_in_conditional=True)
+@BOOK.on(
+    "memcpy", None,
+    "A copy in a conditional's body cannot use pageable memory. An update to such a copy is accepted, and faults.",
+    "Use pinned memory.", only_in_conditional=True,
+)  # fmt: skip
 def body_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A copy in a conditional's body cannot use pageable memory. An update to such a copy is accepted, and faults."""
     sides = (("dst space", old.dst.space, new.dst.space), ("src space", old.src.space, new.src.space))
     return [Change(*side) for side in sides if side[2] == "pageable"]
 
 
-@BOOK.on("memcpy", Result.NOT_SUPPORTED, "Update the whole graph.", calls=("setter",), only_nested=True)
+@BOOK.on(
+    "memcpy", Result.NOT_SUPPORTED,
+    "In a child graph or a conditional's body, the setter refuses a copy of scratch memory.", "Update the whole graph.",
+    calls=("setter",), only_nested=True,
+)  # fmt: skip
 def setter_nested_scratch(old: Memcpy, new: Memcpy) -> list[Change]:
-    """In a child graph or a conditional's body, the setter refuses a copy of scratch memory."""
     sides = (("dst", old.dst, new.dst), ("src", old.src, new.src))
     return [Change(*side) for side in sides if side[2].allocation.origin == "scratch"]
 
 
-@BOOK.on("conditional", Result.NOT_SUPPORTED, ANEW)
+@BOOK.on("conditional", Result.NOT_SUPPORTED, "A conditional node must keep its mode and its number of bodies.", ANEW)
 def conditional_form(old: Conditional, new: Conditional) -> list[Change]:
-    """A conditional node must keep its mode and its number of bodies."""
     return changed_fields(old, new, "mode") + changed("bodies", len(old.bodies), len(new.bodies))
 
 

@@ -36,16 +36,20 @@ DEVICE = BOOK.add(
 )  # fmt: skip
 
 
-@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, "Keep each side on the host or on the device.", calls=BOTH_CALLS)
+@BOOK.on(
+    "memcpy", Result.PARAMETERS_CHANGED, "A copy must keep its declared direction.",
+    "Keep each side on the host or on the device.", calls=BOTH_CALLS,
+)  # fmt: skip
 def copy_direction(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A copy must keep its declared direction."""
     both_default = all("unified" in (copy.dst_type, copy.src_type) for copy in (old, new))
     return [] if both_default else changed_fields(old, new, "direction")
 
 
-@BOOK.on("memcpy", Result.PARAMETERS_CHANGED, ANEW, **_IN_DEVELOPMENT)
+@BOOK.on(
+    "memcpy", Result.PARAMETERS_CHANGED, "A 1D copy node cannot become a 2D or 3D one, or the reverse.", ANEW,
+    **_IN_DEVELOPMENT,
+)  # fmt: skip
 def copy_form(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A 1D copy node cannot become a 2D or 3D one, or the reverse."""
     return _form_change(old, new)
 
 
@@ -73,24 +77,29 @@ CHILD_MEMSET_2D = BOOK.add(
 
 
 @BOOK.on(
-    "kernel", Result.NOT_SUPPORTED, "Give both kernels the same launch bounds.", drivers=RELEASED, calls=BOTH_CALLS
-)
+    "kernel", Result.NOT_SUPPORTED, "The new block must fit the launch bounds of the old kernel.",
+    "Give both kernels the same launch bounds.", drivers=RELEASED, calls=BOTH_CALLS,
+)  # fmt: skip
 def launch_bounds(old: Any, new: Any) -> list[Change]:
-    """The new block must fit the launch bounds of the old kernel."""
     if type(new) is KernelLaunch and new.config.threads > (old.kernel.max_threads or new.config.threads):
         return [Change("threads in a block", f"at most {old.kernel.max_threads}", new.config.threads)]
     return []
 
 
-@BOOK.on("kernel", Result.PARAMETERS_CHANGED, ANEW, **_IN_DEVELOPMENT)
+@BOOK.on(
+    "kernel", Result.PARAMETERS_CHANGED, "A kernel cannot become cooperative, or stop being so.", ANEW,
+    **_IN_DEVELOPMENT,
+)  # fmt: skip
 def cooperative(old: Any, new: Any) -> list[Change]:
-    """A kernel cannot become cooperative, or stop being so."""
     return changed_fields(old.config, new.config, "cooperative") if type(new) is KernelLaunch else []
 
 
-@BOOK.on("memset", Result.PARAMETERS_CHANGED, PITCH_IT, drivers=RELEASED)
+@BOOK.on(
+    "memset", Result.PARAMETERS_CHANGED,
+    "A 2D memset, even an unchanged one, is accepted only within the rows of a pitched allocation.", PITCH_IT,
+    drivers=RELEASED,
+)  # fmt: skip
 def memset_2d(old: Memset, new: Memset) -> list[Change]:
-    """A 2D memset, even an unchanged one, is accepted only within the rows of a pitched allocation."""
     if not new.is_2d:
         return []
     if new.dst.allocation.pitched is None:
@@ -101,15 +110,20 @@ def memset_2d(old: Memset, new: Memset) -> list[Change]:
     return []
 
 
-@BOOK.on("memset", Result.PARAMETERS_CHANGED, "Use 1D memsets or a kernel.", calls=BOTH_CALLS, **_IN_DEVELOPMENT)
+@BOOK.on(
+    "memset", Result.PARAMETERS_CHANGED,
+    "A 2D memset must have the rows, and the bytes in a row, of the node that it replaces.",
+    "Use 1D memsets or a kernel.", calls=BOTH_CALLS, **_IN_DEVELOPMENT,
+)  # fmt: skip
 def memset_shape(old: Memset, new: Memset) -> list[Change]:
-    """A 2D memset must have the rows, and the bytes in a row, of the node that it replaces."""
     return changed("dst", _shape(old), _shape(new)) if new.is_2d else []
 
 
-@BOOK.on("memset", Result.PARAMETERS_CHANGED, ANEW, calls=BOTH_CALLS, **_IN_DEVELOPMENT)
+@BOOK.on(
+    "memset", Result.PARAMETERS_CHANGED, "A memset's memory cannot move to another device.", ANEW, calls=BOTH_CALLS,
+    **_IN_DEVELOPMENT,
+)  # fmt: skip
 def memset_device(old: Memset, new: Memset) -> list[Change]:
-    """A memset's memory cannot move to another device."""
     return changed("dst device", old.dst.allocation.device, new.dst.allocation.device)
 
 
@@ -121,9 +135,11 @@ for _rule in (memset_shape, memset_device):
     )  # fmt: skip
 
 
-@BOOK.on("conditional", Result.NOT_SUPPORTED, ANEW, evidence="hipgraphs' own: HIP has no conditional nodes")
+@BOOK.on(
+    "conditional", Result.NOT_SUPPORTED, "A conditional node must keep its mode and its number of bodies.", ANEW,
+    evidence="hipgraphs' own: HIP has no conditional nodes",
+)  # fmt: skip
 def conditional_form(old: Conditional, new: Conditional) -> list[Change]:
-    """A conditional node must keep its mode and its number of bodies."""
     return changed_fields(old, new, "mode") + changed("bodies", len(old.bodies), len(new.bodies))
 
 
@@ -145,52 +161,68 @@ CHILD_CRASH = BOOK.add(
 )  # fmt: skip
 
 
-@BOOK.on("memcpy", None, ANEW, drivers=RELEASED, calls=BOTH_CALLS, even_if_refused=True)
+@BOOK.on(
+    "memcpy", None, "A 1D copy paired with a 2D or 3D one has no stable verdict, and can crash at launch.", ANEW,
+    drivers=RELEASED, calls=BOTH_CALLS, even_if_refused=True,
+)  # fmt: skip
 def copy_form_mixed(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A 1D copy paired with a 2D or 3D one has no stable verdict, and can crash at launch."""
     return _form_change(old, new)
 
 
-@BOOK.on("memcpy", None, "Use pinned memory in both graphs.", drivers=("hip-7.2",), calls=BOTH_CALLS)
+@BOOK.on(
+    "memcpy", None,
+    "A 1D copy that starts or stops using pageable memory, or two devices, is accepted, and may never run.",
+    "Use pinned memory in both graphs.", drivers=("hip-7.2",), calls=BOTH_CALLS,
+)  # fmt: skip
 def copy_skipped(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A 1D copy that starts or stops using pageable memory, or two devices, is accepted, and may never run."""
     if old.flat and new.flat and _is_staged(old) != _is_staged(new):
         return [Change("memory", _route(old), _route(new))]
     return []
 
 
-@BOOK.on("memcpy", None, ANEW, drivers=("hip-7.2",), calls=BOTH_CALLS, even_if_refused=True)
+@BOOK.on(
+    "memcpy", None, "A 1D copy that moves to another device's memory crashes the runtime.", ANEW, drivers=("hip-7.2",),
+    calls=BOTH_CALLS, even_if_refused=True,
+)  # fmt: skip
 def copy_moved(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A 1D copy that moves to another device's memory crashes the runtime."""
     if old.flat and new.flat and not _is_staged(old) and not _is_staged(new):
         return changed("device of its memory", _copying_device(old), _copying_device(new))
     return []
 
 
-@BOOK.on("memcpy", None, "Use pinned memory on one side.", drivers=SIX, calls=BOTH_CALLS, even_if_refused=True)
+@BOOK.on(
+    "memcpy", None, "A copy that has run, and is then given pageable memory on both sides, can crash the next launch.",
+    "Use pinned memory on one side.", drivers=SIX, calls=BOTH_CALLS, even_if_refused=True,
+)  # fmt: skip
 def copy_within_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
-    """A copy that has run, and is then given pageable memory on both sides, can crash the next launch."""
     was, becomes = (copy.dst.space == copy.src.space == "pageable" for copy in (old, new))
     return [Change("memory", _route(old), _route(new))] if becomes and not was else []
 
 
-@BOOK.on("memset", None, "View the memory as bytes, or use a kernel.", drivers=RELEASED, calls=BOTH_CALLS)
+@BOOK.on(
+    "memset", None, "A 2D memset of 2 or 4-byte elements writes past each row, unless its width is a multiple of 16.",
+    "View the memory as bytes, or use a kernel.", drivers=RELEASED, calls=BOTH_CALLS,
+)  # fmt: skip
 def memset_overrun(old: Memset, new: Memset) -> list[Change]:
-    """A 2D memset of 2 or 4-byte elements writes past each row, unless its width is a multiple of 16."""
     if new.is_2d and new.element_size > 1 and new.width % 16 and new.pitch != new.width * new.element_size:
         return [Change("width", old.width, new.width)]
     return []
 
 
-@BOOK.on("kernel", None, ANEW, drivers=RELEASED, calls=BOTH_CALLS, evidence=ONLY_ACCEPTANCE)
+@BOOK.on(
+    "kernel", None, "A change of the cooperative flag is accepted, and not applied.", ANEW, drivers=RELEASED,
+    calls=BOTH_CALLS, evidence=ONLY_ACCEPTANCE,
+)  # fmt: skip
 def cooperative_ignored(old: Any, new: Any) -> list[Change]:
-    """A change of the cooperative flag is accepted, and not applied."""
     return changed_fields(old.config, new.config, "cooperative") if type(new) is KernelLaunch else []
 
 
-@BOOK.on("alloc", None, "Use buffers that live outside the graph, or instantiate the new graph.")
+@BOOK.on(
+    "alloc", None,
+    "Allocation nodes are not updated, so the new graph's nodes would use memory that was never allocated.",
+    "Use buffers that live outside the graph, or instantiate the new graph.",
+)  # fmt: skip
 def alloc_ignored(old: Alloc, new: Alloc) -> list[Change]:
-    """Allocation nodes are not updated, so the new graph's nodes would use memory that was never allocated."""
     return field_changes(old, new)
 
 

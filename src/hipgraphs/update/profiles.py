@@ -27,7 +27,9 @@ def _in_every_release(rule: Rule) -> bool:
 
 _CUDA_WITH_PRIORITIES = Profile("cuda", "cuda", tuple(cuda_rules.BOOK.rules), cuda_walk.walk)
 PROFILES = {
-    "cuda": _CUDA_WITH_PRIORITIES.without(cuda_rules.priority.id),
+    "cuda": Profile(
+        "cuda", "cuda", tuple(r for r in cuda_rules.BOOK.rules if r is not cuda_rules.priority), cuda_walk.walk
+    ),
     "hip": Profile("hip", "hip", tuple(filter(_in_every_release, RULES)), hip_walk.walk),
     **{name: _hip(name) for name in hip_rules.RELEASED + hip_rules.DEVELOPMENT},
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -80,14 +79,13 @@ class RuleBook:
         self.rules.append(Rule(f"{self.vendor}.{name}", code, summary, remedy, **self._defaults | details))
         return self.rules[-1]
 
-    def on(self, kind: str, code: UpdateResult | None, remedy: str, **details: Any) -> Callable[[Test], Rule]:
-        """Makes a rule of a function: its name is the rule's, and its docstring the summary."""
-
-        def register(test: Test) -> Rule:
-            summary = " ".join((inspect.getdoc(test) or "").split())
-            return self.add(test.__name__.replace("_", "-"), code, summary, remedy, kind=kind, test=test, **details)
-
-        return register
+    def on(
+        self, kind: str, code: UpdateResult | None, summary: str, remedy: str, **more: Any
+    ) -> Callable[[Test], Rule]:
+        """Makes a rule of a function, under its name. The summary is no docstring, since `python -OO` drops those."""
+        return lambda test: self.add(
+            test.__name__.replace("_", "-"), code, summary, remedy, kind=kind, test=test, **more
+        )
 
 
 def changed(field: str, old: Any, new: Any) -> list[Change]:

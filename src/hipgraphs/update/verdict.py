@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 from functools import cached_property
 
 import attrs
 
-from hipgraphs.explain.verdicts import explain
+from hipgraphs import hooks
 from hipgraphs.graph.nodes import Opaque
 from hipgraphs.graph.snapshot import Node, Path, Snapshot
 from hipgraphs.update.align import aligned
@@ -91,11 +90,10 @@ class Verdict:
         return self.safe
 
     def __str__(self) -> str:
-        return explain(self)
+        return hooks.explain(self)
 
     def _repr_svg_(self) -> str:
-        # Looked up by name, since pictures are a layer above this one.
-        return str(importlib.import_module("hipgraphs.formats.pictures.drawing").draw(self).svg)
+        return str(hooks.draw(self).svg)
 
     def __repr__(self) -> str:
         where = "" if self.path is None else f" at {self.comparison.new.describe(self.path)}"

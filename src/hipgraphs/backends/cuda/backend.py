@@ -23,7 +23,6 @@ from hipgraphs.memory.allocation import Space
 _INTERFACE_VERSION = 12080  # fixes the signatures of the functions that are called by address
 _MEMORY_TYPES = {"host": 1, "device": 2, "unified": 4}
 _COOPERATIVE, _CLUSTER_DIMENSION, _PRIORITY = 2, 4, 8
-_USE_NODE_PRIORITY = 8
 _KERNEL_PARAMS_OFFSET = 40
 _MAX_DYNAMIC_SHARED, _NON_PORTABLE_CLUSTERS = 8, 14
 _PORTABLE_CLUSTER_BLOCKS = 8
@@ -144,15 +143,8 @@ class CudaBackend(GpuBackend):
         code, node, from_node = struct.unpack("iPP", info)
         return status, code, node, from_node
 
-    def on_device(self, ordinal: int) -> CudaBackend:
-        return open_cuda(ordinal)
-
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> GpuProgram:
-        return CudaProgram(self, graph, disabled, _USE_NODE_PRIORITY if priorities else 0)
-
-    def instantiate_raw(self, graph: Snapshot, priorities: bool = False) -> GpuProgram:
-        """For testing the checker against the driver. The caller closes the program."""
-        return self.instantiate(graph, frozenset(), priorities).keeping(graph)
+        return CudaProgram(self, graph, disabled, priorities)
 
 
 def _copy_side(memory_type: str, address: int, pitch: int, rows: int) -> bytes:

@@ -47,10 +47,10 @@ class _DefaultEdges(_Lowering):
 class CudaProgram(GpuProgram):
     _first: _Lowering
 
-    def __init__(self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path], flags: int) -> None:
+    def __init__(self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> None:
         self._emptied = disabled
         graph = graph.replaced(dict.fromkeys(disabled, Empty()))
-        super().__init__(backend, graph, flags, _DefaultEdges if disabled else _Lowering)
+        super().__init__(backend, graph, priorities, _DefaultEdges if disabled else _Lowering)
 
     def set_disabled(self, disabled: frozenset[Path]) -> bool:
         if self._emptied:

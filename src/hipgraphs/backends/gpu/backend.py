@@ -117,9 +117,6 @@ class GpuBackend(Backend):
     def update_executable(self, executable: int, graph: int) -> tuple[int, int, int, int]:
         """The driver's status, its verdict, and the two nodes that it blames (0 for none)."""
 
-    @abstractmethod
-    def on_device(self, ordinal: int) -> GpuBackend: ...
-
     def require_version(self) -> None:
         if self.version < self.oldest_version:
             found, needed = (".".join(map(str, version)) for version in (self.version, self.oldest_version))

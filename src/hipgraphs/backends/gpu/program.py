@@ -18,6 +18,7 @@ from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.result import UpdateResult
 
 _INVALID_VALUE = 1
+_USE_NODE_PRIORITY = 8
 _SETTABLE = ("kernel", "memset", "memcpy", "host", "record", "wait")
 
 
@@ -29,17 +30,18 @@ class GpuProgram:
     resources: object
 
     def __init__(
-        self, backend: GpuBackend, graph: Snapshot, flags: int = 0, lower: Callable[..., Lowering] = Lowering
+        self, backend: GpuBackend, graph: Snapshot, priorities: bool = False, lower: Callable[..., Lowering] = Lowering
     ) -> None:
         self._backend, self._lower = backend, lower
         self._disabled: set[int] = set()
-        self._tried: list[object] = []
         self.executable = 0
         with backend.current():
             self._first = self._latest = self.resources = lower(backend, graph)
             self.graph, self.handles = self._first.graph, self._first.handles
             try:
-                self.executable = backend.c_create("GraphInstantiateWithFlags", self.graph, flags)
+                self.executable = backend.c_create(
+                    "GraphInstantiateWithFlags", self.graph, _USE_NODE_PRIORITY * priorities
+                )
             except BaseException:
                 self.close()
                 raise
@@ -50,7 +52,8 @@ class GpuProgram:
             self._backend.c_call("GraphLaunch", self.executable, stream)
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
-        answer = self._ask_driver(pairing.new)
+        with self._backend.current():
+            answer = self._update_from(self._lower(self._backend, pairing.new))
         if answer.code:
             raise Refused(answer)
         self._follow(pairing)
@@ -104,28 +107,8 @@ class GpuProgram:
                 self._backend.c_status("GraphExecDestroy", executable)
             self._first.destroy_graph()
 
-    def keeping(self, *things: object) -> GpuProgram:
-        """For callers other than the runtime: hold these until the program is dropped."""
-        self._tried += things
-        return self
-
-    def try_update(self, new: Snapshot) -> Answer:
-        """The driver's own answer, with no check before and no repair after. It is for testing the checker."""
-        self.keeping(new, self.resources)
-        return self._ask_driver(new)
-
-    def try_change(self, path: Path, op: Op) -> int:
-        """The status of the driver's setter, likewise. `path` is in the instantiated graph."""
-        self.keeping(op)
-        with self._backend.current():
-            call = self._latest.node_call(op)
-            return self._backend.c_status(call.set, self.executable, self._first.handles[path], *call.arguments)
-
-    def _ask_driver(self, new: Snapshot) -> Answer:
+    def _update_from(self, lowering: Lowering) -> Answer:
         backend = self._backend
-        maker = backend if new.device == backend.ordinal else backend.on_device(new.device)
-        with maker.current():
-            lowering = self._lower(maker, new)
         with backend.current():
             try:
                 status, code, node, from_node = backend.update_executable(self.executable, lowering.graph)

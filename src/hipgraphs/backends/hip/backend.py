@@ -10,7 +10,6 @@ from typing import Any
 from hipgraphs.backends.compilers import hiprtc
 from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
-from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.backends.hip.program import GuardedProgram
 from hipgraphs.backends.hip.segmented_program import SegmentedProgram
 from hipgraphs.backends.hip.segments import needs_segments
@@ -137,15 +136,8 @@ class HipBackend(GpuBackend):
         self.binding.hipGetLastError()
         return status, code.value, node.value, 0
 
-    def on_device(self, ordinal: int) -> HipBackend:
-        return open_hip(ordinal)
-
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> Program:
         return (SegmentedProgram if needs_segments(graph) else GuardedProgram)(self, graph, disabled)
-
-    def instantiate_raw(self, graph: Snapshot, priorities: bool = False) -> GpuProgram:
-        """Node for node, runtime bugs and all, for testing the checker against it. The caller closes the program."""
-        return GpuProgram(self, graph).keeping(graph)
 
 
 def _text(value: object) -> str:
