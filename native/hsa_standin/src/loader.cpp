@@ -19,11 +19,19 @@ struct Symbol {
   bool is_kernel() const { return name.ends_with(kDescriptorSuffix); }
 };
 
+// As in AMD's loader, a code object is one segment, which has a second copy for the host.
+struct Image {
+  hsa_agent_t agent;
+  std::string_view file;  // Borrowed: its owner may free it once it is loaded.
+  std::string on_device, on_host;
+};
+
 struct Executable {
-  std::list<std::string> images;
+  std::list<Image> images;
   std::list<Symbol> symbols;
 };
 
+auto& frozen_executables = immortal<std::list<const Executable*>>();
 auto& kernels_by_address = immortal<std::map<uint64_t, LoadedKernel>>();
 
 void add_kernel(const Symbol& symbol, size_t code_fingerprint) {
@@ -56,13 +64,15 @@ hsa_status_t hsa_executable_create_alt(hsa_profile_t, hsa_default_float_rounding
   return answer(executable, new Executable);
 }
 
-hsa_status_t hsa_executable_load_agent_code_object(hsa_executable_t handle, hsa_agent_t, hsa_code_object_reader_t reader,
-                                                   const char*, hsa_loaded_code_object_t*) {
-  const std::optional<CodeObject> code = CodeObject::parse(*from_handle<std::string_view>(reader));
+hsa_status_t hsa_executable_load_agent_code_object(hsa_executable_t handle, hsa_agent_t agent,
+                                                   hsa_code_object_reader_t reader, const char*,
+                                                   hsa_loaded_code_object_t*) {
+  const std::string_view file = *from_handle<std::string_view>(reader);
+  const std::optional<CodeObject> code = CodeObject::parse(file);
   if (!code) return HSA_STATUS_ERROR_INVALID_CODE_OBJECT;
   const size_t fingerprint = code->fingerprint();
   Executable* executable = from_handle<Executable>(handle);
-  std::string& image = executable->images.emplace_back(code->image);
+  std::string& image = executable->images.emplace_back(Image{agent, file, code->image, code->image}).on_device;
   for (const auto& [name, offset, size] : code->exports) {
     if (offset + size > image.size()) return HSA_STATUS_ERROR_INVALID_CODE_OBJECT;
     const Symbol& symbol = executable->symbols.emplace_back(Symbol{name, image.data() + offset, size});
@@ -71,12 +81,17 @@ hsa_status_t hsa_executable_load_agent_code_object(hsa_executable_t handle, hsa_
   return HSA_STATUS_SUCCESS;
 }
 
-hsa_status_t hsa_executable_freeze(hsa_executable_t, const char*) { return HSA_STATUS_SUCCESS; }
+hsa_status_t hsa_executable_freeze(hsa_executable_t handle, const char*) {
+  Lock lock(state_mutex);
+  frozen_executables.push_back(from_handle<Executable>(handle));
+  return HSA_STATUS_SUCCESS;
+}
 
 hsa_status_t hsa_executable_destroy(hsa_executable_t handle) {
   Executable* executable = from_handle<Executable>(handle);
   Lock lock(state_mutex);
   for (const Symbol& symbol : executable->symbols) kernels_by_address.erase(address_of(symbol.address));
+  frozen_executables.remove(executable);
   delete executable;
   return HSA_STATUS_SUCCESS;
 }
@@ -115,6 +130,34 @@ hsa_status_t hsa_executable_symbol_get_info(hsa_executable_symbol_t handle, hsa_
     default:
       return unknown_attribute("symbol", attribute);
   }
+}
+
+hsa_status_t hsa_ven_amd_loader_query_host_address(const void* device_address, const void** host_address) {
+  Lock lock(state_mutex);
+  for (const Executable* executable : frozen_executables) {
+    for (const Image& image : executable->images) {
+      const uint64_t offset = address_of(device_address) - address_of(image.on_device.data());
+      if (offset < image.on_device.size()) return answer(host_address, image.on_host.data() + offset);
+    }
+  }
+  return HSA_STATUS_ERROR_INVALID_ARGUMENT;
+}
+
+hsa_status_t hsa_ven_amd_loader_query_segment_descriptors(hsa_ven_amd_loader_segment_descriptor_t* descriptors,
+                                                          size_t* count) {
+  if (!count || (*count == 0) != (descriptors == nullptr)) return HSA_STATUS_ERROR_INVALID_ARGUMENT;
+  std::vector<hsa_ven_amd_loader_segment_descriptor_t> all;
+  Lock lock(state_mutex);
+  for (const Executable* executable : frozen_executables) {
+    for (const Image& image : executable->images) {
+      all.push_back({image.agent, {address_of(executable)}, HSA_VEN_AMD_LOADER_CODE_OBJECT_STORAGE_TYPE_MEMORY,
+                     image.file.data(), image.file.size(), 0, image.on_device.data(), image.on_device.size()});
+    }
+  }
+  if (*count == 0) return answer(count, all.size());
+  if (*count != all.size()) return HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS;
+  std::copy(all.begin(), all.end(), descriptors);
+  return HSA_STATUS_SUCCESS;
 }
 
 }  // extern "C"

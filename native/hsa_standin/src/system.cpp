@@ -38,9 +38,14 @@ hsa_status_t hsa_system_get_info(hsa_system_info_t attribute, void* value) {
   }
 }
 
-// The runtime asks for the loader extension, and does without the functions that are null.
-hsa_status_t hsa_system_get_major_extension_table(uint16_t, uint16_t, size_t size, void* table) {
+// The runtime does without the functions that are null.
+hsa_status_t hsa_system_get_major_extension_table(uint16_t extension, uint16_t, size_t size, void* table) {
   std::memset(table, 0, size);
+  if (extension == HSA_EXTENSION_AMD_LOADER) {
+    const hsa_ven_amd_loader_1_00_pfn_t loader{hsa_ven_amd_loader_query_host_address,
+                                               hsa_ven_amd_loader_query_segment_descriptors, nullptr};
+    std::memcpy(table, &loader, std::min(size, sizeof loader));
+  }
   return HSA_STATUS_SUCCESS;
 }
 
