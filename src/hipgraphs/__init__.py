@@ -29,6 +29,7 @@ _MODULES = {
     "Graph": "graph.graph",
     "Kernel": "kernels.kernel",
     "Node": "graph.snapshot",
+    "Origin": "graph.origin",
     "Param": "graph.params",
     "Stream": "runtime.stream",
     "UpdateResult": "update.result",
@@ -77,6 +78,7 @@ if TYPE_CHECKING:
     from hipgraphs.formats.pictures.drawing import draw as draw
     from hipgraphs.graph.graph import Graph as Graph
     from hipgraphs.graph.nodes.event import Event as Event
+    from hipgraphs.graph.origin import Origin as Origin
     from hipgraphs.graph.params import Param as Param
     from hipgraphs.graph.snapshot import Node as Node
     from hipgraphs.kernels.kernel import Kernel as Kernel

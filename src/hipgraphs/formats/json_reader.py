@@ -34,6 +34,7 @@ from hipgraphs.graph.nodes import (
 )
 from hipgraphs.graph.nodes.kernel import kernel_launch
 from hipgraphs.graph.op import Op
+from hipgraphs.graph.origin import Origin
 from hipgraphs.graph.params import OPERATORS, Derived, Param
 from hipgraphs.graph.snapshot import Snapshot, assemble
 from hipgraphs.kernels.kernel import ImportedKernel, Kernel
@@ -173,7 +174,7 @@ class _Reader:
         self._depth += 1
         limits.check_nesting(self._depth)
         with Members(entry, "a graph") as members:
-            ops, names, afters = self._nodes(members.take("nodes", list), place)
+            ops, names, afters, origins = self._nodes(members.take("nodes", list), place)
             with within(f"the graph{place.removeprefix(' of')}"):
                 uses = Counter(names)
                 named = {name: index for index, name in enumerate(names) if name is not None and uses[name] == 1}
@@ -188,21 +189,22 @@ class _Reader:
                     raise FormatError("'edge_kinds' names an edge that is not there")
                 exits = [_position(node, named) for node in members.take("exit_order", list, ())] or None
                 device, unknowns = members.take("device", int, 0), members.take_list("unknowns", str, default=())
-                graph = assemble(ops, names, edges, kinds, device, exits, unknowns)
+                graph = assemble(ops, names, edges, kinds, device, exits, unknowns, origins)
         self._depth -= 1
         return graph
 
-    def _nodes(self, entries: list[Any], place: str) -> tuple[list[Op], list[str | None], list[list[Any]]]:
+    def _nodes(self, entries: list[Any], place: str) -> tuple[list[Op], list[str | None], list[Any], list[Any]]:
         ops: list[Op] = []
-        names, afters = [], []
+        names, afters, origins = [], [], []
         for entry in entries:
             # Bodies first, so that an error inside them is not wrapped once for each level.
             bodies = [self._entry("graphs", key) for key in _body_keys(entry)]
             with within(f"node #{len(ops)}{place}"), Members(entry, "it") as members:
                 names.append(members.take("name", str, None))
                 afters.append(members.take("after", list, ()))
+                origins.append(_origin(members.take("origin")) if "origin" in members else None)
                 ops.append(self._op(members.take("op", str), members, bodies))
-        return ops, names, afters
+        return ops, names, afters, origins
 
     def _op(self, kind: str, members: Members, bodies: list[Snapshot]) -> Op:
         def value(key: str, *default: Any) -> Any:
@@ -296,6 +298,12 @@ class _Reader:
 def _body_keys(entry: Any) -> list[str]:
     keys = entry.get("bodies", [entry.get("graph")]) if type(entry) is dict else ()
     return [key for key in keys if type(key) is str] if type(keys) is list else []
+
+
+def _origin(entry: Any) -> Origin:
+    with Members(entry, "'origin'") as members:
+        operator, file = members.take("operator", str, None), members.take("file", str, None)
+        return Origin(operator, file, members.take("line", int, None), members.take("function", str, None))
 
 
 def _copy_form(members: Members) -> tuple[Any, Any, Any]:

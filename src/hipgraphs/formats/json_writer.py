@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
+import attrs
+
 from hipgraphs.errors import FormatError
 from hipgraphs.formats.identity import Description, Identities, SavedEvent, unnumbered
 from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Block, Lines, laid_out, one_line
@@ -31,6 +33,7 @@ from hipgraphs.graph.nodes import (
     SetCondition,
 )
 from hipgraphs.graph.op import Op
+from hipgraphs.graph.origin import Origin
 from hipgraphs.graph.params import Derived, Expression, Param
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.kernels.kernel import ImportedKernel, Kernel
@@ -120,6 +123,8 @@ class _Writer:
         nodes = Lines()
         for index, op in enumerate(graph.ops):
             kind, members = self._op(op)
+            if (origin := graph.nodes[index].origin) is not None:
+                members["origin"] = _origin(origin)
             nodes.append(_stated({"op": kind, "name": names[index], "after": after[index], **members}))
         rest = {
             "edges": edges,
@@ -236,6 +241,12 @@ class _Writer:
             entry = Lines(code.split("\n")) if isinstance(code, str) else base64.b64encode(code).decode()
             self._add(table, code, None, entry)
         return self._keys[table, code]
+
+
+def _origin(origin: Origin) -> dict[str, Any]:
+    if not isinstance(origin, Origin):
+        raise FormatError(f"a node's origin is a hipgraphs.Origin or None, not {type(origin).__name__}")
+    return attrs.asdict(origin, filter=lambda _, value: value is not None)
 
 
 def _plain_fill(op: Memset) -> dict[str, Any]:

@@ -15,14 +15,15 @@ from hipgraphs.graph.snapshot import assemble, snapshot_of
 def to_networkx(graph: Graph | Any) -> Any:
     """A `networkx.DiGraph` of creation indices.
 
-    Nodes have `op`, `kind`, `name` and `order`; edges have `kind` and `order`.
+    Nodes have `op`, `kind`, `name`, `origin` and `order`; edges have `kind` and `order`.
     """
     import networkx
 
     source = snapshot_of(graph)
     result = networkx.DiGraph(device=source.device, exit_order=source.exit_order, unknowns=source.unknowns)
     for index, op in enumerate(source.ops):
-        result.add_node(index, op=op, kind=op.kind, name=source.nodes[index].name, order=index)
+        node = source.nodes[index]
+        result.add_node(index, op=op, kind=op.kind, name=node.name, origin=node.origin, order=index)
     for order, (a, b) in enumerate(zip(source.sources, source.targets, strict=True)):
         result.add_edge(a, b, kind=source.edge_kind(a, b), order=order)
     return result
@@ -50,7 +51,8 @@ def from_networkx(digraph: Any) -> Graph:
         exits = [(position, data) for position, (key, data) in enumerate(nodes) if not digraph.out_degree(key)]
         exit_order = [at for at, data in sorted(exits, key=lambda item: places.get(_order(item), math.inf))]
     device, unknowns = digraph.graph.get("device", 0), digraph.graph.get("unknowns", ())
-    return Graph.from_snapshot(assemble(ops, names, edges, kinds, device, exit_order, unknowns))
+    origins = [data.get("origin") for _, data in nodes]
+    return Graph.from_snapshot(assemble(ops, names, edges, kinds, device, exit_order, unknowns, origins))
 
 
 def _order(item: tuple[Any, ...]) -> Any:

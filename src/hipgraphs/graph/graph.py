@@ -65,7 +65,8 @@ class Graph:
     def from_snapshot(cls, snapshot: Snapshot) -> Self:
         """A graph with new nodes that do the same, in the same order."""
         graph = cls(device=snapshot.device)
-        graph._nodes = [Node(op, snapshot.nodes[index].name, index) for index, op in enumerate(snapshot.ops)]
+        nodes = snapshot.nodes
+        graph._nodes = [Node(op, nodes[at].name, at, nodes[at].origin) for at, op in enumerate(snapshot.ops)]
         graph._sources, graph._targets = list(snapshot.sources), list(snapshot.targets)
         graph._edge_kinds = dict(snapshot.edge_kinds)
         graph._imported_exits = tuple(graph._nodes[index] for index in snapshot.exit_order or ())

@@ -15,6 +15,7 @@ from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
 from hipgraphs.graph.op import Op
+from hipgraphs.graph.origin import Origin
 from hipgraphs.graph.params import Param, value_of
 from hipgraphs.memory.allocation import Allocation, check_ordinal
 from hipgraphs.memory.buffer import Buffer
@@ -36,14 +37,15 @@ EDGE_KINDS = {
 
 
 class Node:
-    """A node of one graph. `index` is its place in creation order."""
+    """A node of one graph. `index` is its place in creation order, and `origin`, if set, where it came from."""
 
-    __slots__ = ("__weakref__", "index", "name", "op")
+    __slots__ = ("__weakref__", "index", "name", "op", "origin")
 
-    def __init__(self, op: Op, name: str | None, index: int) -> None:
+    def __init__(self, op: Op, name: str | None, index: int, origin: Origin | None = None) -> None:
         self.op = op
         self.name = name
         self.index = index
+        self.origin = origin
 
     @property
     def kind(self) -> str:
@@ -286,6 +288,7 @@ def assemble(
     device: int = 0,
     exit_order: Sequence[int] | None = None,
     unknowns: Iterable[str] = (),
+    origins: Iterable[Origin | None] = (),
 ) -> Snapshot:
     """A whole graph at once, checked in linear time: for readers, importers and passes."""
     pairs = list(edges)
@@ -299,6 +302,8 @@ def assemble(
         None if exit_order is None or list(exit_order) == sorted(exit_order) else tuple(exit_order),
         tuple(unknowns),
     )
+    for node, origin in zip(snapshot.nodes, origins, strict=False):
+        node.origin = origin
     if snapshot.total_nodes > MAX_NODES or len(pairs) > MAX_EDGES:
         raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes and {MAX_EDGES:,} edges")
     for a, b in pairs:
