@@ -1,6 +1,7 @@
 """Measure hipgraphs against C++ and the other Python libraries, and print the table."""
 
 import argparse
+import importlib.util
 import json
 import sys
 import time
@@ -14,7 +15,7 @@ from benchmarks.pure import pure_rows
 from benchmarks.report import as_table
 from benchmarks.shapes import shape_rows
 
-PARTS = ("shapes", "calls", "pure")
+PARTS = ("captured", "shapes", "calls", "pure")
 
 
 def main(arguments=None):
@@ -40,6 +41,10 @@ def main(arguments=None):
 
 def _rows(device, parts, smoke, by_lanes):
     effort = 0.01 if smoke else 1
+    if "captured" in parts and device.kind == "cuda" and importlib.util.find_spec("transformers"):
+        from benchmarks.captured import captured_rows
+
+        yield from captured_rows(device, effort)
     if "shapes" in parts:
         rows, timings = shape_rows(device, *((10, 8) if smoke else (1024, 256)), effort)
         by_lanes |= timings

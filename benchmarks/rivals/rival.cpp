@@ -105,10 +105,12 @@ void set_all(Chain* chain, size_t first, size_t end) {
 CUgraph build(Chain* chain, size_t a) { return build_graph(chain, a, nullptr); }
 CUgraphExec instantiate(CUgraph graph) { return instantiate_graph(graph); }
 
-void update(Chain* chain, CUgraph graph) {
+void update_executable(CUgraphExec exec, CUgraph graph) {
   CUgraphExecUpdateResultInfo info;
-  CHECK(cuGraphExecUpdate(chain->exec, graph, &info));
+  CHECK(cuGraphExecUpdate(exec, graph, &info));
 }
+
+void update(Chain* chain, CUgraph graph) { update_executable(chain->exec, graph); }
 
 // Kernel `i` works on row `i` of `y`, with `a` = 1 and `b` = `i`.
 CUgraphExec capture_kernels(CUfunction step, CUstream stream, CUdeviceptr y, CUdeviceptr x, size_t count) {
@@ -126,6 +128,40 @@ CUgraphExec capture_copies(CUstream stream, CUdeviceptr dst, CUdeviceptr src, si
     for (size_t row = 0; row < count; ++row)
       CHECK(cuMemcpyDtoDAsync(dst + (count - 1 - row) * bytes, src + row * bytes, bytes, stream));
   });
+}
+
+// All that an import must ask the driver: nodes, edges, and each kernel's parameters and ten attributes.
+size_t read_graph(CUgraph graph) {
+  size_t count = 0, edges = 0;
+  CHECK(cuGraphGetNodes(graph, nullptr, &count));
+  CHECK(cuGraphGetEdges(graph, nullptr, nullptr, nullptr, &edges));
+  std::vector<CUgraphNode> nodes(count), sources(edges), targets(edges);
+  std::vector<CUgraphEdgeData> kinds(edges);
+  CHECK(cuGraphGetNodes(graph, nodes.data(), &count));
+  CHECK(cuGraphGetEdges(graph, sources.data(), targets.data(), kinds.data(), &edges));
+  for (CUgraphNode node : nodes) {
+    CUgraphNodeType type;
+    CUDA_KERNEL_NODE_PARAMS params;
+    CUkernelNodeAttrValue value;
+    CHECK(cuGraphNodeGetType(node, &type));
+    if (type != CU_GRAPH_NODE_TYPE_KERNEL) continue;
+    CHECK(cuGraphKernelNodeGetParams(node, &params));
+    for (int id : {1, 2, 4, 5, 8, 9, 10, 11, 13, 14}) cuGraphKernelNodeGetAttribute(node, CUkernelNodeAttrID(id), &value);
+  }
+  return count;
+}
+
+// Sets one captured kernel again and again, with the lowest bit of a 4-byte member of one argument flipped each time.
+void set_captured(CUgraphExec exec, CUgraph graph, size_t index, size_t argument, size_t offset, size_t times) {
+  size_t count = index + 1;
+  std::vector<CUgraphNode> nodes(count);
+  CUDA_KERNEL_NODE_PARAMS params;
+  CHECK(cuGraphGetNodes(graph, nodes.data(), &count));
+  CHECK(cuGraphKernelNodeGetParams(nodes[index], &params));
+  while (times--) {
+    static_cast<char*>(params.kernelParams[argument])[offset] ^= 1;
+    CHECK(cuGraphExecKernelNodeSetParams(exec, nodes[index], &params));
+  }
 }
 
 void launch_to_finish(CUgraphExec exec, CUstream stream) {

@@ -6,6 +6,36 @@
 
 #include "common.h"
 
+// A kernel node's parameter struct, with its arguments given as one block through the `extra` list.
+class KernelParams {
+ public:
+  KernelParams() = default;
+  KernelParams(const KernelParams&) = delete;  // it points into itself
+
+  // `prototype` is the vendor's struct as bytes. Returns false, with an exception set, if it is anything else.
+  bool assign(PyObject* prototype, size_t extra_offset, uintptr_t end_mark, const void* arguments, size_t size) {
+    if (!PyBytes_Check(prototype) || size_t(PyBytes_GET_SIZE(prototype)) > sizeof fields_ ||
+        extra_offset + sizeof(void*) > sizeof fields_) {
+      PyErr_SetString(PyExc_TypeError, "expected the bytes of a kernel parameter struct");
+      return false;
+    }
+    std::memcpy(fields_, PyBytes_AS_STRING(prototype), PyBytes_GET_SIZE(prototype));
+    size_ = size;
+    const uintptr_t extra[] = {kExtraBuffer, uintptr_t(arguments), kExtraSize, uintptr_t(&size_), end_mark};
+    std::memcpy(extra_, extra, sizeof extra);
+    const void* list = extra_;
+    std::memcpy(fields_ + extra_offset, &list, sizeof list);
+    return true;
+  }
+
+  const void* get() const { return fields_; }
+
+ private:
+  alignas(8) char fields_[72] = {};
+  uintptr_t extra_[5] = {};
+  size_t size_ = 0;
+};
+
 static Py_ssize_t index_at(PyObject* tuple, Py_ssize_t place) { return PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, place)); }
 
 // add_nodes(add_kernel_node, extra_offset, end_mark, graph, ops, sources, targets, kernel_type, prototype_of,

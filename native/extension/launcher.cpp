@@ -5,23 +5,27 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "slots.h"
 
 namespace {
+
+constexpr int kInvalidValue = 1;
+constexpr const char* kSetter = "GraphExecNodeSetParams";
 
 unsigned forks = 0;
 thread_local bool in_callback = false;
 int threads_in_callbacks = 0;  // read first, since a library's thread-local costs a call
 
-struct Hotline {
-  unsigned long long executable, launch, set_kernel, record_event, get_context, set_context, context, extra_offset,
-      end_mark;
+struct EntryPoints {
+  unsigned long long executable, launch, record_event, get_context, set_context, context;
 };
 
 struct Launcher {
   PyObject_HEAD
   Slots* slots;
-  Hotline line;
+  EntryPoints entries;
   PyObject* stream;  // as the caller names it
   unsigned long long stream_handle, event;
   long long writes_left;
@@ -35,18 +39,21 @@ bool is_ready(const Launcher& self) {
   return self.armed && !self.busy && self.forks_when_armed == forks && !(threads_in_callbacks && in_callback);
 }
 
-// Sends the queued sites, then launches if asked. Returns the driver's status, and in `failed` the function's name.
+// Sends the queued setters, then launches if asked. Returns the driver's status, and in `failed` the function's name.
 int call_driver(Launcher& self, bool launch, const char*& failed) {
-  const Hotline& line = self.line;
+  const EntryPoints& line = self.entries;
   int status = 0;
   self.busy = true;
   Py_BEGIN_ALLOW_THREADS  // a full queue makes the driver wait, perhaps for a host node that needs the GIL
   unsigned long long before = 0;
   driver(line.get_context, &before);
   if (before != line.context) driver(line.set_context, line.context);
-  failed = "GraphExecKernelNodeSetParams";
-  for (const Site* site : self.slots->queue)
-    if ((status = driver(line.set_kernel, line.executable, site->node, site->params.get()))) break;
+  failed = kSetter;
+  for (const Setter* setter : self.slots->queue) {
+    unsigned long long given[Setter::kMaxArguments] = {};
+    std::copy_n(setter->arguments, setter->count, given);
+    if ((status = driver(setter->function, line.executable, setter->node, given[0], given[1], given[2], given[3]))) break;
+  }
   if (launch && !status) {
     failed = "GraphLaunch";
     status = driver(line.launch, line.executable, self.stream_handle);
@@ -59,21 +66,48 @@ int call_driver(Launcher& self, bool launch, const char*& failed) {
   return status;
 }
 
+// Other libraries' arrays as their capsules. That runs Python code, so it comes before any look at the launcher's state.
+class Values {
+ public:
+  Values(const Slots& slots, PyObject* const* names, PyObject* const* values, Py_ssize_t count) : values_(values) {
+    for (Py_ssize_t index = 0; index < count && !PyErr_Occurred(); ++index) {
+      PyObject* value = values[index];
+      if (PyLong_Check(value) || is_buffer(value) || PyFloat_Check(value) || !slots.takes_buffer(names[index])) continue;
+      if (changed_.empty()) changed_.assign(values, values + count), values_ = changed_.data();
+      changed_[index] = capsules_.emplace_back(capsule_of(value)) ? capsules_.back().get() : Py_None;
+    }
+  }
+  PyObject* const* get() const { return values_; }
+
+ private:
+  PyObject* const* values_;
+  std::vector<PyObject*> changed_;
+  std::vector<Reference> capsules_;
+};
+
 // True when it is done, False when it is not a case for the fast path, and null with an exception set.
-PyObject* try_fast(PyObject* object, PyObject* const* names, PyObject* const* values, Py_ssize_t count, bool launch) {
+template <class Ready>
+PyObject* try_fast(PyObject* object, PyObject* const* names, PyObject* const* given, Py_ssize_t count, bool launch,
+                   Ready ready) {
   Launcher& self = *as_launcher(object);
+  const Values values(*self.slots, names, given, count);
+  if (values.get() != given && PyErr_Occurred()) return nullptr;
+  if (!ready()) return Py_False;
   if (!count)
     self.slots->queue.clear();
-  else if (!self.slots->write(names, values, count, self.writes_left))
+  else if (!self.slots->write(names, values.get(), count, self.writes_left))
     return Py_False;
   const char* failed;
   if (int status = call_driver(self, launch, failed)) {
+    // A setter may refuse memory of a kind that DLPack does not tell, which Python then handles in another way.
+    const bool refused = failed == kSetter && status == kInvalidValue;
     self.armed = false;
-    Reference(PyObject_CallMethod(object, "_driver_failed", "is", status, failed));  // it always raises
-    return nullptr;
+    return Reference(PyObject_CallMethod(object, "_driver_failed", "is", refused ? 0 : status, failed)) ? Py_False : nullptr;
   }
-  if (count) self.slots->commit(values);
-  return Py_True;
+  if (!count) return Py_True;
+  self.slots->commit();
+  const bool recall = self.armed && self.slots->holds_too_much();
+  return !recall || Reference(PyObject_CallMethod(object, "recall", nullptr)) ? Py_True : nullptr;
 }
 
 PyObject* as_dict(PyObject* const* names, PyObject* const* values, Py_ssize_t count) {
@@ -108,10 +142,9 @@ PyObject* launch(PyObject* object, PyObject* const* values, Py_ssize_t positiona
     break;
   }
   if (!stream) stream = Py_None;
-  if (is_armed_stream(*as_launcher(object), stream) && is_ready(*as_launcher(object))) {
-    PyObject* done = try_fast(object, names, values, count, true);
-    if (done != Py_False) return done ? Py_NewRef(Py_None) : nullptr;
-  }
+  const Launcher& self = *as_launcher(object);
+  PyObject* done = try_fast(object, names, values, count, true, [&] { return is_armed_stream(self, stream) && is_ready(self); });
+  if (done != Py_False) return done ? Py_NewRef(Py_None) : nullptr;
   return PyObject_CallMethod(object, "_launch", "ON", stream, as_dict(names, values, count));
 }
 
@@ -119,10 +152,8 @@ PyObject* set(PyObject* object, PyObject* const* values, Py_ssize_t positional, 
   if (positional) return PyErr_Format(PyExc_TypeError, "set takes parameters by name");
   Py_ssize_t count = keywords ? PyTuple_GET_SIZE(keywords) : 0;
   PyObject* const* names = count ? &PyTuple_GET_ITEM(keywords, 0) : nullptr;
-  if (is_ready(*as_launcher(object))) {
-    PyObject* done = try_fast(object, names, values, count, false);
-    if (done != Py_False) return done ? Py_NewRef(Py_None) : nullptr;
-  }
+  PyObject* done = try_fast(object, names, values, count, false, [&] { return is_ready(*as_launcher(object)); });
+  if (done != Py_False) return done ? Py_NewRef(Py_None) : nullptr;
   return PyObject_CallMethod(object, "_set", "(N)", as_dict(names, values, count));
 }
 
@@ -131,14 +162,14 @@ PyObject* set_disarmed(PyObject* object, PyObject* dict) {
   PyObject *name, *value;
   for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &name, &value);)
     names.push_back(name), values.push_back(value);
-  return Py_XNewRef(try_fast(object, names.data(), values.data(), names.size(), false));
+  return Py_XNewRef(try_fast(object, names.data(), values.data(), names.size(), false, [] { return true; }));
 }
 
 PyObject* connect(PyObject* object, PyObject* arguments) {
   Launcher& self = *as_launcher(object);
-  Hotline& l = self.line;
-  if (!PyArg_ParseTuple(arguments, "(KKKKKKKKK)L", &l.executable, &l.launch, &l.set_kernel, &l.record_event,
-                        &l.get_context, &l.set_context, &l.context, &l.extra_offset, &l.end_mark, &self.writes_left))
+  EntryPoints& to = self.entries;
+  if (!PyArg_ParseTuple(arguments, "(KKKKKK)L", &to.executable, &to.launch, &to.record_event, &to.get_context,
+                        &to.set_context, &to.context, &self.writes_left))
     return nullptr;
   Py_RETURN_NONE;
 }
@@ -153,8 +184,10 @@ PyObject* arm(PyObject* object, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-PyObject* disarm(PyObject* object, PyObject*) {
+PyObject* disarm(PyObject* object, PyObject* arguments) {
   Launcher& self = *as_launcher(object);
+  PyObject *values, *replaced;
+  if (!PyArg_ParseTuple(arguments, "O!O!", &PyDict_Type, &values, &PyList_Type, &replaced)) return nullptr;
   self.armed = false;
   while (self.busy && self.forks_when_armed == forks) {
     Py_BEGIN_ALLOW_THREADS
@@ -162,31 +195,32 @@ PyObject* disarm(PyObject* object, PyObject*) {
     Py_END_ALLOW_THREADS
     if (PyErr_CheckSignals() < 0) return nullptr;
   }
-  return PyLong_FromLongLong(self.writes_left);
+  return self.slots->hand_over(values, replaced) ? PyLong_FromLongLong(self.writes_left) : nullptr;
 }
 
-PyObject* teach(PyObject* object, PyObject* arguments) {
-  Launcher& self = *as_launcher(object);
-  PyObject *name, *range, *uses;
-  if (!PyArg_ParseTuple(arguments, "UOO!", &name, &range, &PyList_Type, &uses) ||
-      !self.slots->teach(name, range, uses, self.line.extra_offset, self.line.end_mark))
+PyObject* define(PyObject* object, PyObject* arguments) {
+  PyObject *name, *range, *form, *writes;
+  if (!PyArg_ParseTuple(arguments, "UOOO!", &name, &range, &form, &PyList_Type, &writes) ||
+      !as_launcher(object)->slots->define(name, range, form, writes))
     return nullptr;
   Py_RETURN_NONE;
 }
 
-PyObject* offer(PyObject* object, PyObject* bindings) {
-  return as_launcher(object)->slots->offer(bindings) ? Py_NewRef(Py_None) : nullptr;
+PyObject* watch(PyObject* object, PyObject* arguments) {
+  return as_launcher(object)->slots->extents.read(arguments) ? Py_NewRef(Py_None) : nullptr;
+}
+
+PyObject* forget(PyObject* object, PyObject* names) {
+  Slots& slots = *as_launcher(object)->slots;
+  if (!PyList_Check(names)) slots.clear();
+  for (Py_ssize_t index = 0; PyList_Check(names) && index < PyList_GET_SIZE(names); ++index)
+    slots.forget(PyList_GET_ITEM(names, index));
+  Py_RETURN_NONE;
 }
 
 PyObject* knows(PyObject* object, PyObject* name) { return PyBool_FromLong(as_launcher(object)->slots->knows(name)); }
 
-PyObject* forget(PyObject* object, PyObject* name) {
-  Slots& slots = *as_launcher(object)->slots;
-  name == Py_None ? slots.clear() : slots.forget(name);
-  Py_RETURN_NONE;
-}
-
-PyObject* take_values(PyObject* object, PyObject*) { return as_launcher(object)->slots->take_values(); }
+PyObject* has_replaced(PyObject* object, PyObject*) { return PyBool_FromLong(as_launcher(object)->slots->has_replaced()); }
 
 PyObject* create(PyTypeObject* type, PyObject*, PyObject*) {
   PyObject* object = type->tp_alloc(type, 0);
@@ -228,12 +262,12 @@ PyMethodDef methods[] = {
     {"_set_disarmed", set_disarmed, METH_O},
     {"_connect", connect, METH_VARARGS},
     {"_arm", arm, METH_VARARGS},
-    {"_disarm", disarm, METH_NOARGS},
-    {"_teach", teach, METH_VARARGS},
-    {"_offer", offer, METH_O},
+    {"_disarm", disarm, METH_VARARGS},
+    {"_define", define, METH_VARARGS},
+    {"_watch", watch, METH_VARARGS},
     {"_knows", knows, METH_O},
     {"_forget", forget, METH_O},
-    {"_take_values", take_values, METH_NOARGS},
+    {"_has_replaced", has_replaced, METH_NOARGS},
     {},
 };
 

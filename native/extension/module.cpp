@@ -1,7 +1,10 @@
-#include "common.h"
+#include "buffers.h"
 
 static PyMethodDef functions[] = {
     {"add_nodes", add_nodes, METH_VARARGS, "Add a node to a driver's graph for each op, and return their handles."},
+    {"call_each", call_each, METH_VARARGS, "Call one of the driver's functions for each of many subjects."},
+    {"read_arguments", read_arguments, METH_VARARGS, "Copy the argument block of each of many kernel nodes."},
+    {"know_buffers", know_buffers, METH_VARARGS, "Name the buffer's classes, and what gives an array's capsule."},
     {"mark_callback_thread", mark_callback_thread, METH_O, "Say whether this thread is inside a host node."},
     {"wait_briefly", wait_briefly, METH_VARARGS, "Wait for a stream or an event, but not for long."},
     {},

@@ -3,20 +3,20 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <utility>
 
 namespace {
 
 struct Code {
   char letter;
-  uint32_t size;
   long long lowest, highest;
 };
 
 constexpr Code kCodes[] = {
-    {'f', 4, INT64_MIN, INT64_MAX}, {'d', 8, INT64_MIN, INT64_MAX}, {'i', 4, INT32_MIN, INT32_MAX},
-    {'I', 4, 0, UINT32_MAX},        {'q', 8, INT64_MIN, INT64_MAX}, {'Q', 8, 0, INT64_MAX},
-    {'h', 2, INT16_MIN, INT16_MAX}, {'H', 2, 0, UINT16_MAX},        {'b', 1, INT8_MIN, INT8_MAX},
-    {'B', 1, 0, UINT8_MAX},         {'?', 1, 0, 1},                 {'P', 8, 0, INT64_MAX},
+    {'f', INT64_MIN, INT64_MAX}, {'d', INT64_MIN, INT64_MAX}, {'i', INT32_MIN, INT32_MAX},
+    {'I', 0, UINT32_MAX},        {'q', INT64_MIN, INT64_MAX}, {'Q', 0, INT64_MAX},
+    {'h', INT16_MIN, INT16_MAX}, {'H', 0, UINT16_MAX},        {'b', INT8_MIN, INT8_MAX},
+    {'B', 0, UINT8_MAX},         {'?', 0, 1},                 {'P', 0, INT64_MAX},
 };
 
 struct Number {
@@ -90,19 +90,6 @@ Number evaluate(const std::vector<Term>& formula, long long parameter) {
   return {stack[0], double(stack[0])};
 }
 
-const Offer* offer_for(const Binding& binding, const Slot& slot) {
-  for (const Offer& offer : binding)
-    if (offer.name == slot.name) return &offer;
-  return nullptr;
-}
-
-bool is_open(const Offer& offer) {
-  static PyObject* const closed = PyUnicode_InternFromString("closed");
-  Reference flag(PyObject_GetAttr(offer.allocation.get(), closed));
-  if (!flag) PyErr_Clear();
-  return flag.get() == Py_False;
-}
-
 }  // namespace
 
 Slot* Slots::find(PyObject* name) const {
@@ -116,38 +103,42 @@ Slot* Slots::find(PyObject* name) const {
   return last_found_ = found == slots_.end() ? nullptr : found->second.get();
 }
 
-bool Slots::teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_offset, uintptr_t end_mark) {
+bool Slots::takes_buffer(PyObject* name) const {
+  const Slot* slot = find(name);
+  return slot && slot->form;
+}
+
+bool Slots::define(PyObject* name, PyObject* range, PyObject* form, PyObject* writes) {
   auto slot = std::make_unique<Slot>();
   Py_INCREF(name);
   PyUnicode_InternInPlace(&name);
   slot->name.reset(name);
   slot->integers_only = range != Py_None;
   if (slot->integers_only && !PyArg_ParseTuple(range, "LL", &slot->lowest, &slot->highest)) return false;
-  for (Py_ssize_t index = 0; index < PyList_GET_SIZE(uses); ++index) {
-    unsigned long long node;
-    PyObject *prototype, *terms;
-    const char* packed;
-    Py_ssize_t size;
-    unsigned offset;
-    int letter, in_arguments;
+  if (form != Py_None && !(slot->form = std::make_unique<BufferForm>())->read(form)) return false;
+  for (Py_ssize_t index = 0; index < PyList_GET_SIZE(writes); ++index) {
+    unsigned long long function, node, address;
+    PyObject *fields, *kept, *terms;
+    int letter;
     std::vector<Term> formula;
-    if (!PyArg_ParseTuple(PyList_GET_ITEM(uses, index), "KOy#ICpO!", &node, &prototype, &packed, &size, &offset, &letter,
-                          &in_arguments, &PyList_Type, &terms) ||
-        !read_formula(terms, formula))
+    Py_buffer view;
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(writes, index), "(KKy*OO)KCO!", &function, &node, &view, &fields, &kept,
+                          &address, &letter, &PyList_Type, &terms))
       return false;
+    const auto* arguments = static_cast<const unsigned long long*>(view.buf);
+    const size_t count = view.len / sizeof *arguments;
+    PyBuffer_Release(&view);
+    if (!read_formula(terms, formula)) return false;
     auto code = std::find_if(std::begin(kCodes), std::end(kCodes), [&](Code c) { return c.letter == letter; });
-    if (code == std::end(kCodes) || size_t(offset) + code->size > (in_arguments ? size_t(size) : KernelParams::kSize)) {
-      PyErr_SetString(PyExc_ValueError, "the argument is not a number within the block");
+    if (code == std::end(kCodes) || count > Setter::kMaxArguments) {
+      PyErr_SetString(PyExc_ValueError, "the value is not a number, or the setter has too many arguments");
       return false;
     }
-    Site& site = sites_[node];
-    site.node = node;
-    site.arguments.assign(packed, packed + size);
-    if (!site.params.assign(prototype, extra_offset, end_mark, site.arguments.data(), size)) return false;
-    slot->uses.push_back({&site, offset, code->letter, bool(in_arguments), formula});
+    Setter& setter = setters_[node];
+    setter = {function, node, arguments, count, Reference(Py_NewRef(kept))};
+    slot->writes.push_back({&setter, reinterpret_cast<char*>(address), code->letter, formula});
     if (!formula.empty()) continue;
     slot->integers_only |= letter != 'f' && letter != 'd';
-    slot->takes_buffer |= letter == 'P';
     slot->has_float32 |= letter == 'f';
     slot->lowest = std::max(slot->lowest, code->lowest);
     slot->highest = std::min(slot->highest, code->highest);
@@ -157,40 +148,9 @@ bool Slots::teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_
   return true;
 }
 
-bool Slots::offer(PyObject* bindings) {
-  std::vector<Binding> offered;
-  for (Py_ssize_t number = 0; number < PyList_Size(bindings); ++number) {
-    PyObject* offers = PyList_GET_ITEM(bindings, number);
-    Binding& binding = offered.emplace_back();
-    for (Py_ssize_t index = 0; index < PyList_Size(offers); ++index) {
-      PyObject *name, *buffer, *allocation;
-      unsigned long long address;
-      if (!PyArg_ParseTuple(PyList_GET_ITEM(offers, index), "UOOK", &name, &buffer, &allocation, &address)) return false;
-      Py_INCREF(name);
-      PyUnicode_InternInPlace(&name);
-      binding.push_back({Reference(name), Reference(Py_NewRef(buffer)), Reference(Py_NewRef(allocation)), address});
-    }
-  }
-  bindings_.swap(offered);
-  return !PyErr_Occurred();
-}
-
-const Binding* Slots::binding_of(PyObject* const* values, size_t buffers) const {
-  for (const Binding& binding : bindings_) {
-    bool matches = binding.size() == buffers;
-    for (size_t index = 0; matches && index < written_.size(); ++index) {
-      if (!written_[index]->takes_buffer) continue;
-      const Offer* offer = offer_for(binding, *written_[index]);
-      matches = offer && offer->buffer.get() == values[index] && is_open(*offer);
-    }
-    if (matches) return &binding;
-  }
-  return nullptr;
-}
-
 void Slots::forget(PyObject* name) {
   if (Slot* slot = find(name)) {
-    untaken_.erase(std::remove(untaken_.begin(), untaken_.end(), slot), untaken_.end());
+    committed_.erase(std::remove(committed_.begin(), committed_.end(), slot), committed_.end());
     last_found_ = nullptr;
     slots_.erase(slot->name.get());
   }
@@ -199,54 +159,84 @@ void Slots::forget(PyObject* name) {
 void Slots::clear() {
   last_found_ = nullptr;
   queue.clear();
-  written_.clear();
-  untaken_.clear();
+  pending_.clear();
+  committed_.clear();
   slots_.clear();
-  sites_.clear();
+  setters_.clear();
+  extents.harmless.reset();
 }
 
 bool Slots::write(PyObject* const* names, PyObject* const* values, Py_ssize_t count, long long budget) {
-  written_.clear();
+  pending_.clear();
   queue.clear();
-  Number number;
-  size_t buffers = 0;
+  bool buffers = false;
   for (Py_ssize_t index = 0; index < count; ++index) {
     Slot* slot = find(names[index]);
-    if (!slot || (budget -= slot->uses.size()) < 0) return false;
-    if (!slot->takes_buffer && !read_number(*slot, values[index], number)) return false;
-    buffers += slot->takes_buffer;
-    written_.push_back(slot);
+    if (!slot || (budget -= slot->writes.size()) < 0) return false;
+    Number number;
+    PyObject* owner = nullptr;
+    unsigned long long address = 0;
+    if (!(slot->form ? slot->form->fits(values[index], address, owner) : read_number(*slot, values[index], number)))
+      return false;
+    buffers |= bool(slot->form);
+    pending_.push_back({slot, values[index], owner, slot->form ? (long long)address : number.integer, number.real});
   }
-  const Binding* binding = buffers ? binding_of(values, buffers) : nullptr;
-  if (buffers && !binding) return false;
-  for (Py_ssize_t index = 0; index < count; ++index) {
-    if (written_[index]->takes_buffer)
-      number.integer = offer_for(*binding, *written_[index])->address;
-    else if (count > 1)
-      read_number(*written_[index], values[index], number);
-    for (const Use& use : written_[index]->uses) {
-      char* block = use.in_arguments ? use.site->arguments.data() : use.site->params.fields();
-      store_number(block + use.offset, use.code, use.formula.empty() ? number : evaluate(use.formula, number.integer));
-      if (!use.site->queued) queue.push_back(use.site);
-      use.site->queued = true;
+  if (buffers && !are_apart()) return false;
+  for (const Pending& pending : pending_)
+    for (const Write& write : pending.slot->writes) {
+      const Number plain{pending.integer, pending.real};
+      store_number(write.address, write.code, write.formula.empty() ? plain : evaluate(write.formula, pending.integer));
+      if (!write.setter->queued) queue.push_back(write.setter);
+      write.setter->queued = true;
     }
-  }
-  for (Site* site : queue) site->queued = false;
+  for (Setter* setter : queue) setter->queued = false;
   return true;
 }
 
-void Slots::commit(PyObject* const* values) {
-  for (Slot* slot : written_) {
-    if (!slot->value) untaken_.push_back(slot);
-    slot->value.reset(Py_NewRef(*values++));
+// The extents then have the new buffers. If those may not be taken, Python gives the extents again.
+bool Slots::are_apart() {
+  if (!extents.harmless) return false;
+  for (const Pending& pending : pending_)
+    if (const BufferForm* form = pending.slot->form.get())
+      extents.move(form->extent, pending.integer - form->below, form->nbytes);
+  const auto is_apart = [&](const Pending& p) { return !p.slot->form || extents.is_apart(p.slot->form->extent); };
+  if (std::all_of(pending_.begin(), pending_.end(), is_apart) || extents.is_known_harmless()) return true;
+  extents.harmless.reset();
+  return false;
+}
+
+// Letting go of anything here could run Python code, or free memory that a launch still uses.
+void Slots::retire(Reference thing, size_t bytes) {
+  if (!thing || std::find(replaced_.begin(), replaced_.end(), thing) != replaced_.end()) return;
+  if (Py_REFCNT(thing.get()) == 1) replaced_bytes_ += bytes;
+  replaced_.push_back(std::move(thing));
+}
+
+void Slots::commit() {
+  for (const auto& [slot, value, owner, integer, real] : pending_) {
+    if (!slot->value) committed_.push_back(slot);
+    Reference old = std::exchange(slot->value, Reference(Py_NewRef(owner == value ? Py_None : value)));
+    if (!slot->form) continue;
+    if (Py_REFCNT(old ? old.get() : Py_None) == 1) retire(std::move(old), 0);
+    old.reset();
+    retire(std::exchange(slot->owner, Reference(Py_NewRef(owner))), slot->form->nbytes);
+    slot->address = integer, new_buffers_ = true;
   }
 }
 
-PyObject* Slots::take_values() {
-  Reference values(PyDict_New());
-  for (Slot* slot : untaken_)
-    if (!values || PyDict_SetItem(values.get(), slot->name.get(), slot->value.get()) < 0) return nullptr;
-  for (Slot* slot : untaken_) slot->value.reset();
-  untaken_.clear();
-  return values.release();
+bool Slots::hand_over(PyObject* values, PyObject* replaced) {
+  for (Slot* slot : committed_) {
+    PyObject* before = slot->form ? PyDict_GetItem(values, slot->name.get()) : nullptr;
+    Reference entry(Py_BuildValue("OOK", slot->value.get(), slot->owner ? slot->owner.get() : Py_None, slot->address));
+    if (!entry || (before && PyList_Append(replaced, before) < 0) ||
+        PyDict_SetItem(values, slot->name.get(), entry.get()) < 0)
+      return false;
+  }
+  for (const Reference& thing : replaced_)
+    if (PyList_Append(replaced, thing.get()) < 0) return false;
+  for (Slot* slot : committed_) slot->value.reset(), slot->owner.reset();
+  committed_.clear();
+  replaced_.clear();
+  replaced_bytes_ = 0, new_buffers_ = false;
+  return true;
 }

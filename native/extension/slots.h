@@ -1,16 +1,19 @@
-// Parameters, and the prebuilt argument blocks that they are written into.
+// Parameters, and the prebuilt driver calls that their values are written into.
 #pragma once
 
 #include <unordered_map>
 #include <vector>
 
-#include "common.h"
+#include "buffers.h"
 
-struct Site {
-  uintptr_t node = 0;
-  KernelParams params;
-  std::vector<char> arguments;
+// The driver's call that sets one node. Python made its arguments, and `kept` holds them.
+struct Setter {
+  unsigned long long function = 0, node = 0;
+  const unsigned long long* arguments = nullptr;
+  size_t count = 0;
+  Reference kept;
   bool queued = false;
+  static constexpr size_t kMaxArguments = 4;
 };
 
 // One step of an expression in postfix order: 'p' for the parameter, 'c' for `constant`, or one of + - * /.
@@ -19,58 +22,67 @@ struct Term {
   long long constant;
 };
 
-struct Use {
-  Site* site;
-  uint32_t offset;
+struct Write {
+  Setter* setter;
+  char* address;
   char code;                  // the number's type, as the struct module names it
-  bool in_arguments;          // or else in the parameter struct, where the grid is
   std::vector<Term> formula;  // empty for the parameter itself. Python has shown that no step can overflow
 };
 
 struct Slot {
   Reference name;
-  Reference value;  // null until it differs from what Python knows
-  std::vector<Use> uses;
-  bool integers_only = false, has_float32 = false, takes_buffer = false;
+  std::vector<Write> writes;
+  bool integers_only = false, has_float32 = false;
   long long lowest = INT64_MIN, highest = INT64_MAX;
-};
+  std::unique_ptr<BufferForm> form;  // null for a number
 
-// A buffer that Python has found fit for a parameter, together with the others of its binding.
-struct Offer {
-  Reference name, buffer, allocation;
-  unsigned long long address;
+  // The value that Python has not been given yet: a number or a Buffer, or None for another library's array.
+  Reference value, owner;
+  unsigned long long address = 0;
 };
-using Binding = std::vector<Offer>;
 
 class Slots {
  public:
-  // `uses` is a list of (node, prototype, packed arguments, offset, code, in_arguments, formula).
-  // Returns false with an exception set.
-  bool teach(PyObject* name, PyObject* range, PyObject* uses, size_t extra_offset, uintptr_t end_mark);
-  // Replaces the bindings with a list of lists of (name, buffer, allocation, address).
-  bool offer(PyObject* bindings);
+  // `form` is None or a parameters.BufferForm, and `writes` a list of parameters.Write. False with an exception set.
+  bool define(PyObject* name, PyObject* range, PyObject* form, PyObject* writes);
   void forget(PyObject* name);
   void clear();
   bool knows(PyObject* name) const { return find(name); }
+  bool takes_buffer(PyObject* name) const;
 
-  // Writes every value and lists the sites that it touches in `queue`; or writes nothing and returns false, if a name
-  // is unknown, a number does not fit, the buffers are not those of one binding, or more than `budget` sites could be
-  // touched.
+  // Writes every value and lists the setters that it touches in `queue`; or writes nothing and returns false, if a
+  // name is unknown, a value does not fit, a buffer may overlap other memory, or more than `budget` nodes would change.
   bool write(PyObject* const* names, PyObject* const* values, Py_ssize_t count, long long budget);
   // The driver took the last write.
-  void commit(PyObject* const* values);
-  // A new dict of the values committed since the last call.
-  PyObject* take_values();
+  void commit();
+  // Puts the committed values in a dict, and in a list what kept the memory that they replaced.
+  bool hand_over(PyObject* values, PyObject* replaced);
 
-  std::vector<Site*> queue;
+  bool has_replaced() const { return !replaced_.empty() || new_buffers_; }
+  // Whether so much memory waits for its launches to end that Python should look.
+  bool holds_too_much() const { return replaced_.size() >= 64 || replaced_bytes_ >= size_t(256) << 20; }
+
+  std::vector<Setter*> queue;
+  Extents extents;
 
  private:
+  struct Pending {
+    Slot* slot;
+    PyObject *value, *owner;
+    long long integer;
+    double real;
+  };
+
   Slot* find(PyObject* name) const;
-  const Binding* binding_of(PyObject* const* values, size_t buffers) const;
+  bool are_apart();
+  void retire(Reference thing, size_t bytes);
 
   std::unordered_map<PyObject*, std::unique_ptr<Slot>> slots_;  // by interned name
-  std::unordered_map<uintptr_t, Site> sites_;
+  std::unordered_map<unsigned long long, Setter> setters_;      // by node
   mutable Slot* last_found_ = nullptr;
-  std::vector<Binding> bindings_;
-  std::vector<Slot*> written_, untaken_;
+  std::vector<Pending> pending_;
+  std::vector<Slot*> committed_;
+  std::vector<Reference> replaced_;
+  size_t replaced_bytes_ = 0;
+  bool new_buffers_ = false;
 };

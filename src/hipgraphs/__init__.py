@@ -8,6 +8,7 @@ from hipgraphs import hooks
 from hipgraphs.errors import (
     ArgumentError,
     CallbackError,
+    CaptureWarning,
     CompileError,
     DeviceError,
     DriverWarning,
@@ -35,6 +36,7 @@ _MODULES = {
     "UpdateResult": "update.result",
     "Verdict": "update.verdict",
     "align": "update.align",
+    "audit": "runtime.audit",
     "best_lanes": "runtime.timing",
     "check_all": "explain.diff",
     "check_change": "update.check",
@@ -64,7 +66,7 @@ def _on_first_use(module: str, name: str) -> Callable[..., Any]:
 
 hooks.instantiate = _on_first_use("runtime.executable", "Executable")
 hooks.import_graph = _on_first_use("runtime.importing", "import_graph")
-hooks.locate_array = _on_first_use("runtime.wrapping", "placed")
+hooks.locate_array = _on_first_use("runtime.discovery", "placed")
 hooks.explain = _on_first_use("explain.verdicts", "explain")
 hooks.draw = _on_first_use("formats.pictures.drawing", "draw")
 
@@ -86,6 +88,7 @@ if TYPE_CHECKING:
     from hipgraphs.memory.buffer import placeholder as placeholder
     from hipgraphs.passes.optimize import optimize as optimize
     from hipgraphs.passes.races import find_races as find_races
+    from hipgraphs.runtime.audit import audit as audit
     from hipgraphs.runtime.cache import ExecutableCache as ExecutableCache
     from hipgraphs.runtime.device import Device as Device
     from hipgraphs.runtime.discovery import device as device
@@ -118,6 +121,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ArgumentError",
     "CallbackError",
+    "CaptureWarning",
     "CompileError",
     "DeviceError",
     "DriverWarning",

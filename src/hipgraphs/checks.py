@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import os
+import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -26,6 +29,14 @@ def blaming(culprit: str) -> Iterator[None]:
         yield
     except GraphError as error:
         raise type(error)(f"{culprit}: {error}") from None
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """A warning that points at the user's line, however deep in the package it is found."""
+    frame, level, package = sys._getframe(), 1, os.path.dirname(__file__) + os.sep
+    while frame.f_back and frame.f_code.co_filename.startswith((package, contextlib.__file__)):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 class Unique:

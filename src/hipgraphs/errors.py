@@ -53,5 +53,9 @@ class PerformanceWarning(UserWarning):
     """The graph will give the right results, but could run much faster."""
 
 
+class CaptureWarning(UserWarning):
+    """A captured graph may give a wrong result, for a reason that cannot be proven."""
+
+
 class DriverWarning(UserWarning):
     """The driver is one that nobody measured, or it disagreed with the checker."""

@@ -10,7 +10,7 @@ import numpy as np
 
 import hipgraphs as hg
 from hipgraphs.graph.nodes import Memcpy, Opaque
-from hipgraphs.kernels.kernel import ImportedKernel
+from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.signature import Parameter, Signature
 from hipgraphs.memory.allocation import Allocation
 

@@ -46,7 +46,9 @@ def test_version_1_opens_whole(tmp_path):
     assert list(graph.placeholders) == ["x", "buffer1", "buffer2", "y", "buffer4", "buffer5", "buffer6", "flag"]
     assert graph.edge_kind("a", "b") == "programmatic" and loaded.unknowns == ("the weather",)
     assert loaded.params["n"].range == (1, 1024) and type(loaded.params["grey"].value) is np.uint8
-    assert graph["a"].op.kernel == AXPY and graph["a"].op.given({"n": 257}).config.grid == (2, 1, 1)
+    assert graph["a"].op.kernel == AXPY and graph["a"].op.given(
+        {"n": hg.Param("n", 257, range=(1, 257))}
+    ).config.grid == (2, 1, 1)
     assert graph[8].op.kernel == BINARY and graph[8].op.packed == made[8].op.packed
     assert graph["b"].op.packed[16:] == made["b"].op.packed[16:]
     assert graph[15].op.graph is graph[16].op.graph and graph[15].op.graph.ops[0].kernel == COUNT_DOWN

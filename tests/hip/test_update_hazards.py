@@ -159,8 +159,8 @@ def test_a_cooperative_change_is_accepted_by_the_raw_runtime_and_not_applied():
     assert [event.cooperative for event in events] == [False]
     with pytest.raises(hg.UpdateError, match="cooperative"):
         exe.update(new)
-    assert not is_cooperative(exe._instance.present._inner)
-    assert exe.become(new).method == "instantiate" and is_cooperative(exe._instance.present._inner)
+    assert not is_cooperative(exe._program._inner)
+    assert exe.become(new).method == "instantiate" and is_cooperative(exe._program._inner)
 
 
 def through_scratch(y, size, value):

@@ -351,9 +351,9 @@ def test_a_graph_that_was_cut_for_its_size_can_be_changed(monkeypatch):
         return g
 
     exe = guarded(build())
-    program = exe._instance.present
+    program = exe._program
     assert len(program._programs) > 6
     exe.update(build())
     exe.change("first", by=101)
     exe.launch(by=1000)
-    assert (y.numpy(), exe._instance.present) == (1150, program)
+    assert (y.numpy(), exe._program) == (1150, program)

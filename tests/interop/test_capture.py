@@ -126,8 +126,7 @@ def test_a_capture_runs_nothing_and_its_graph_runs_all(gpu, x, y, as_block):
         out.write(0)
         run(runnable, gpu)
         assert out.numpy().tolist() == [-0.5, -2.5, 4.5, 0.5]
-    unread = any("arguments of some kernels" in unknown for unknown in hg.check_update(graph, graph).unknowns)
-    assert unread == (gpu.kind == "hip" and not as_block)
+    assert graph[3].op.operands == (struct.pack("Pi4x", y.address, 2),)
 
 
 def test_arguments_are_read_and_changed(gpu, x, y):
@@ -159,7 +158,7 @@ def test_a_kernel_that_hipgraphs_loaded_needs_no_signature(gpu, y):
     assert y.numpy().tolist() == [3] * 4
 
 
-def test_an_executable_follows_new_captures_whose_arguments_it_cannot_read(gpu, y):
+def test_an_executable_follows_new_captures(gpu, y):
     def shifted(by):
         with gpu.capture() as stream:
             launch(gpu, stream, shift, y, 0, by)

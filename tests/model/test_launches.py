@@ -104,10 +104,10 @@ def test_only_a_kernel_can_be_launched():
 def test_new_values_reach_arguments_and_grids():
     n, other = Param("n", 4, range=(1, 1000)), floats()
     op = axpy(Graph(), Y, Param("x", X), n=2 * n - 1, grid=(n + 255) // 256).op
-    changed = op.given({"n": 513, "x": other})
+    changed = op.given({"n": n.with_value(513), "x": Param("x", other)})
     assert changed.packed == struct.pack("QQfi", Y.address, other.address, 2, 1025)
     assert (op.config.grid, changed.config.grid) == ((1, 1, 1), (3, 1, 1))
-    assert op.given({"unused": 1}).fields() == op.fields()
+    assert op.given({"unused": Param("unused", 1)}).fields() == op.fields()
 
 
 @pytest.mark.parametrize(
@@ -122,8 +122,8 @@ def test_new_values_reach_arguments_and_grids():
         (lambda: Param("a", 1.0) + 1, "only integers"),
         (lambda: Param("n", 1) // 0, "positive constant"),
         (lambda: sum([Param("n", 1)] * 1000), "limited to"),
-        (lambda: Param("a", 1).given({"a": X}), "takes a number"),
-        (lambda: Param("x", X).given({"x": floats(5)}), r"takes float32\[4\]"),
+        (lambda: Param("a", 1).with_value(X), "takes a number"),
+        (lambda: Param("x", X).with_value(floats(5)), r"takes float32\[4\]"),
     ],
 )
 def test_parameter_mistakes(mistake, message):

@@ -32,7 +32,7 @@ def test_a_child_is_the_graph_as_it_was():
     assert [path for path, _, _ in outer.walk()] == [(0,), (0, 0), (0, 0, 0)]
     assert outer.describe((0, 0, 0)) == "memset 'fill' (#0.0.0)"
     assert outer.params["v"].value == 1
-    assert outer.ops[0].given({"v": 0}).graph.op_at((0, 0)).pattern == 0
+    assert outer.ops[0].given({"v": Param("v", 0)}).graph.op_at((0, 0)).pattern == 0
 
 
 def test_an_op_is_replaced_by_its_path():

@@ -63,11 +63,11 @@ def test_the_extension_touches_only_the_nodes_that_use_a_parameter(gpu, monkeypa
     y, g = puts(gpu, hg.Param("a", 1), hg.Param("b", 2), hg.Param("a", 1), 9)
     exe = g.instantiate(gpu)
     exe.launch(a=3)
-    before = exe._disarm()
+    before = exe._disarm({}, [])
     exe.launch()
     monkeypatch.setattr(exe, "_launch", None)  # so Python cannot help
     exe.launch(a=4)
-    assert before - exe._disarm() == 2
+    assert before - exe._disarm({}, []) == 2
     assert y.numpy().tolist() == [4, 2, 4, 9]
 
 

@@ -159,11 +159,11 @@ def countdown(left, y, by, limit=9, reverse=False):
 def test_parameters_changes_and_disabling_reach_into_bodies(dev):
     both, left, y = cells(dev, 0, 0)
     exe = countdown(left, y, hg.Param("by", 1)).instantiate(dev)
-    program = exe._instance.present
+    program = exe._program
     assert [launched(exe, both, [3, 0], **values)[1] for values in ({}, {"by": 5}, {})] == [1003, 1015, 1015]
     exe.change("last", by=2000)
     assert launched(exe, both, [3, 0], by=2) == [0, 2006]
-    assert exe._instance.present is program
+    assert exe._program is program
     exe.disable("step")
     assert launched(exe, both, [3, 0], by=7) == [0, 2000]
     exe.enable("step")
@@ -182,13 +182,13 @@ def test_a_node_that_reads_a_flag_can_be_changed(dev):
 def test_an_update_changes_bodies_flags_and_limits_in_place(dev, method):
     everything, left, other, y = cells(dev, 0, 0, 0)
     exe = countdown(left, y, 1).instantiate(dev)
-    program = exe._instance.present
+    program = exe._program
     assert launched(exe, everything, [3, 5, 0]) == [0, 5, 1003]
     getattr(exe, method)(countdown(other, y, 10, limit=4, reverse=True))
     assert launched(exe, everything, [3, 5, 0]) == [3, 1, 1040]
     exe.change("step", by=20)
     assert launched(exe, everything, [3, 2, 0]) == [3, 0, 1040]
-    assert exe._instance.present is program
+    assert exe._program is program
 
 
 def test_become_patches_a_body(dev):

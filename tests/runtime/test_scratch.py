@@ -112,7 +112,7 @@ def test_one_executable_serves_every_size(dev):
     g.kernel(put, counted, 3, grid=(n + 1) // 2, block=1)
     g.memcpy(copied, dev.array(np.ones(40, "i4")), width=n * 4)
     exe = g.instantiate(dev)
-    program = exe._instance.present
+    program = exe._program
     for size in [*range(1, 41), 5]:
         for buffer in (filled, counted, copied):
             buffer.write(0)
@@ -121,7 +121,7 @@ def test_one_executable_serves_every_size(dev):
     for size in (0, 41, -1):
         with pytest.raises(hg.GraphError, match="outside its range"):
             exe.launch(n=size)
-    assert (exe.params, exe._instance.present) == ({"n": 5}, program)
+    assert (exe.params, exe._program) == ({"n": 5}, program)
     with pytest.raises(hg.GraphError, match="out of bounds"):
         g.memset(filled, 0, width=n + 2)
 

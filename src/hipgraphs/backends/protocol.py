@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from hipgraphs.backends.finalizers import Finalizers
@@ -10,13 +10,11 @@ from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.memory.allocation import Space
 from hipgraphs.update.comparison import Comparison, Profile
+from hipgraphs.update.plan import Changes as Changes
 from hipgraphs.update.result import UpdateResult
 
 Handle = Any
 """A stream or an event. On a GPU it is the driver's pointer, as an int."""
-
-Changes = Mapping[Path, tuple[Op, Op]]
-"""For each node, what it does now and what it is to do."""
 
 
 class Answer(NamedTuple):
@@ -42,26 +40,26 @@ class Memory(Protocol):
     nbytes: int
 
 
-class Hotline(NamedTuple):
-    """What the extension needs to launch a program and set its kernels' arguments: addresses, mostly of functions."""
+class EntryPoints(NamedTuple):
+    """What the extension needs to launch a program: addresses, mostly of functions."""
 
     executable: int
     launch: int
-    set_kernel: int
     record_event: int
     get_context: int
     set_context: int
     context: int
-    extra_offset: int
-    end_mark: int
 
 
-class KernelSite(NamedTuple):
-    """A kernel node's handle, its parameter struct with no arguments yet, and where in that the grid is."""
+class NodeSetter(NamedTuple):
+    """The driver's call that sets one node, made ready for the extension to repeat with new values."""
 
+    function: int
     node: int
-    prototype: bytes
-    grid_offset: int
+    arguments: Any
+    fields: Mapping[str, int]
+    """The address of each of the op's fields that it may write."""
+    kept: object
 
 
 class Program(Protocol):
@@ -70,7 +68,7 @@ class Program(Protocol):
     A method that returns False could not do it soundly. Then, or if it raises, the program is fit only to close.
     """
 
-    hotline: Hotline | None
+    entry_points: EntryPoints | None
     resources: object
     """What launches since the latest update use, besides the graph itself."""
 
@@ -86,8 +84,8 @@ class Program(Protocol):
 
     def change(self, changes: Changes) -> bool: ...
     def set_disabled(self, disabled: frozenset[Path]) -> bool: ...
-    def kernel_site(self, path: Path, op: Op) -> KernelSite | None:
-        """Where the extension may write this kernel node's arguments by itself."""
+    def setter(self, path: Path, op: Op) -> NodeSetter | None:
+        """None unless the extension may give this node other numbers and like buffers by itself."""
 
     def close(self) -> None: ...
 
@@ -127,5 +125,9 @@ class Backend(Protocol):
     def milliseconds_between(self, start: Handle, end: Handle) -> float: ...
     def synchronize(self, busy_stream: Handle | None) -> None:
         """Wait for the whole device. Naming the only stream that has our work makes a short wait cheaper."""
+
+    def form_of(self, op: Op) -> Hashable:
+        """Unequal for nodes that the back end runs in different ways, so that no setter turns one into the other."""
+        return None
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> Program: ...

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Iterable
 
 import attrs
-import numpy as np
 
 from hipgraphs.backends.protocol import Backend, Memory
 from hipgraphs.graph.binding import mover
@@ -17,7 +16,7 @@ from hipgraphs.graph.nodes import Alloc, Empty, Free
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.memory.allocation import Allocation
-from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.buffer import Buffer, all_bytes
 
 _ALIGNMENT = 256
 _IDLE_BLOCKS_TRIED = 16
@@ -57,7 +56,7 @@ class OwnScratch:
 
 def standing_in_for(scratch: Allocation, address: int, owner: object = None) -> Buffer:
     allocation = Allocation(address, scratch.nbytes, "device", scratch.device, owner=owner, name=scratch.name)
-    return Buffer(allocation, 0, (scratch.nbytes,), np.dtype("u1"))
+    return all_bytes(allocation)
 
 
 @attrs.define(eq=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import itertools
 import platform
 import warnings
@@ -23,7 +22,6 @@ _PACKAGES = {
     "cuda-bindings": "for NVIDIA GPUs: pip install 'hipgraphs[cuda]'",
     "hypothesis": "for hipgraphs.testing's strategies: pip install 'hipgraphs[testing]'",
 }
-_COMPILERS = {"hiprtc": "hiprtc", "NVRTC": "nvrtc", "C++": "host"}
 
 
 def add_parser(subparsers: Any) -> None:
@@ -42,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _row(name: str, describe: Callable[[str], str], what: str) -> Row:
+def _row(name: str, describe: Callable[[Any], str], what: object) -> Row:
     try:
         return name, True, describe(what)
     except Error as error:
@@ -72,10 +70,10 @@ def _device(name: str) -> str:
 
 
 def _compilers() -> Iterator[Row]:
-    def version(module: str) -> str:
-        return str(importlib.import_module(f"hipgraphs.backends.compilers.{module}").version())
+    from hipgraphs.backends.compilers import hiprtc, host, nvrtc  # here, so that other commands start quickly
 
-    return (_row(name, version, module) for name, module in _COMPILERS.items())
+    compilers = {"hiprtc": hiprtc, "NVRTC": nvrtc, "C++": host}
+    return (_row(name, lambda compiler: str(compiler.version()), module) for name, module in compilers.items())
 
 
 def _packages() -> Iterator[Row]:

@@ -18,7 +18,7 @@ from hipgraphs.graph.nodes import (
 )
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
-from hipgraphs.kernels.kernel import ImportedKernel
+from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.memory.buffer import Buffer
 
 _TEMPLATE_ARGUMENT = re.compile(r"(\w++)(?=[<>,(]|\Z)")

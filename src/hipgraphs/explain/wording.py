@@ -35,7 +35,7 @@ def as_written(change: Change, old: Op, new: Op) -> list[Change]:
         if field in ("dst", "src", "flag", "state"):
             return [Change(field, getattr(old, field), getattr(new, field))]
         if field == "address":
-            return [Change("buffer", old.operands[0], new.operands[0])]
+            return [Change("buffer", old.values[0], new.values[0])]
         if field == "value":
             return [Change(field, value_of(old.arguments()[field]), value_of(new.arguments()[field]))]
     return [change]

@@ -14,11 +14,22 @@ from hipgraphs.errors import FormatError
 from hipgraphs.formats.dump_labels import Label, number
 from hipgraphs.formats.identity import SavedEvent
 from hipgraphs.graph.launch_config import Dim3, imported_config
-from hipgraphs.graph.nodes import Alloc, Empty, EventRecord, EventWait, Free, HostCall, Memcpy, Memset, Opaque
-from hipgraphs.graph.nodes.kernel import kernel_launch
+from hipgraphs.graph.nodes import (
+    Alloc,
+    Empty,
+    EventRecord,
+    EventWait,
+    Free,
+    HostCall,
+    KernelLaunch,
+    Memcpy,
+    Memset,
+    Opaque,
+)
 from hipgraphs.graph.op import Op
+from hipgraphs.kernels.attributes import attributes_of
 from hipgraphs.kernels.demangle import demangled
-from hipgraphs.kernels.kernel import ImportedKernel
+from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.signature import Signature
 from hipgraphs.memory.allocation import MAX_BUFFER_BYTES, Allocation, Space
 from hipgraphs.memory.buffer import Buffer
@@ -89,8 +100,13 @@ class NodeReader:
         if not attributes:
             self.note("whether kernels are cooperative" + _VERBOSE)
         cooperative, priority = int(attributes.get("cooperative", 0)) != 0, int(attributes.get("priority", 0))
-        config = imported_config(_dim3(sizes[0]), _dim3(sizes[1]), int(sizes[-1]), cooperative, priority)
-        return kernel_launch(self._kernels[symbol], (), config)
+        config = imported_config(
+            _dim3(sizes[0]),
+            _dim3(sizes[1]),
+            int(sizes[-1]),
+            attributes_of({"cooperative": cooperative, "priority": priority}),
+        )
+        return KernelLaunch(self._kernels[symbol], config, b"")
 
     def _memset(self, label: Label) -> Op:
         if not label.is_table:

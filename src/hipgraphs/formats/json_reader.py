@@ -32,12 +32,14 @@ from hipgraphs.graph.nodes import (
     Opaque,
     SetCondition,
 )
-from hipgraphs.graph.nodes.kernel import kernel_launch
+from hipgraphs.graph.nodes.kernel import KernelLaunch, Patch, kernel_launch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.origin import Origin
-from hipgraphs.graph.params import OPERATORS, Derived, Param
+from hipgraphs.graph.params import OPERATORS, Derived, Param, View
 from hipgraphs.graph.snapshot import Snapshot, assemble
-from hipgraphs.kernels.kernel import ImportedKernel, Kernel
+from hipgraphs.kernels.attributes import ATTRIBUTES, attributes_of
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.kernels.signature import Signature, dtype_from_json
 from hipgraphs.memory.allocation import MAX_BUFFER_BYTES, Allocation, check_ordinal, check_request
 from hipgraphs.memory.buffer import Buffer, as_dtype
@@ -141,6 +143,8 @@ class _Reader:
             if isinstance(value, dict) and "param" in value:
                 raise FormatError("a parameter's value cannot be another parameter")
             param = Param(name, self._value(value), range=members.take_list("range", int, 2, None))
+            if "alignment" in members:
+                param.alignment = as_int("alignment", members.take("alignment", int), 0, 2**16)
         if not self._params.setdefault(name, param).agrees_with(param):
             raise FormatError(f"{param!r} disagrees with {self._params[name]!r}")
         return param
@@ -252,13 +256,29 @@ class _Reader:
     def _launch(self, members: Members) -> Op:
         kernel = self._entry("kernels", members.take("kernel", str))
         args, grid = self._value(members.take("args", list)), self._value(members.take("grid", list))
-        stated = (
-            grid, members.take_list("block", int, 3), members.take("shared", int, 0),
-            members.take("cooperative", bool, False), members.take("priority", int, 0),
-            members.take_list("cluster", int, 3, None),
-        )  # fmt: skip
-        as_captured = isinstance(kernel, ImportedKernel) and [type(size) for size in grid] == [int] * 3
-        return kernel_launch(kernel, args, imported_config(*stated) if as_captured else launch_config(*stated))
+        block, shared = members.take_list("block", int, 3), members.take("shared", int, 0)
+        stated = {
+            "cooperative": members.take("cooperative", bool, False), "priority": members.take("priority", int, 0),
+            "cluster": members.take_list("cluster", int, 3, None),
+        }  # fmt: skip
+        carried = {name: _attribute(name, value) for name, value in members.take("attributes", dict, {}).items()}
+        if isinstance(kernel, ImportedKernel) and [type(size) for size in grid] == [int] * 3:
+            config = imported_config(grid, block, shared, attributes_of(stated | carried))
+        elif not carried:
+            config = launch_config(grid, block, shared, *stated.values())
+        else:
+            config = imported_config((1, 1, 1), (1, 1, 1), 0, attributes_of(carried)).changed(
+                grid=grid, block=block, shared=shared, **stated
+            )
+        op = kernel_launch(kernel, args, config)
+        patches = [self._patch(op, patch) for patch in members.take("members", list, ())]
+        return op.patched(patches) if patches else op
+
+    def _patch(self, op: KernelLaunch, entry: Any) -> Patch:
+        with Members(entry, "a member") as members:
+            dtype = dtype_from_json(members.take("dtype")) if "dtype" in members else "void*"
+            place = op.place_of((members.take("arg", int), members.take("offset", int), dtype))
+            return place, self._value(members.take("value"))
 
     def _state(self, members: Members) -> Buffer:
         state = self._value(members.take("state", dict))
@@ -278,10 +298,20 @@ class _Reader:
                 return self._view(members)
             if "param" in members:
                 return self._entry("params", members.take("param", str))
+            if "of" in members:
+                return self._part(
+                    self._entry("params", members.take("of", str)), self._value(members.take("view", dict))
+                )
             if "expression" not in members:
                 return scalar_from_json(members)
             left, symbol, right = members.take("expression", list)
             return Derived(_one_of(symbol, OPERATORS, "operator"), self._value(left), self._value(right))
+
+    def _part(self, param: Param, view: Any) -> View:
+        whole = param.value
+        if not (type(whole) is type(view) is Buffer and whole.start <= view.start <= view.end <= whole.end):
+            raise FormatError(f"{view} is no part of {param!r}")
+        return View(param, view, view.address - whole.address)
 
     def _view(self, members: Members) -> Buffer:
         memory = self._entry("buffers", members.take("buffer", str))
@@ -293,6 +323,13 @@ class _Reader:
         if view.size and not memory.address <= view.start <= view.end <= memory.address + memory.nbytes:
             raise FormatError(f"{view} reaches outside its buffer of {memory.nbytes:,} bytes")
         return view
+
+
+def _attribute(name: str, value: Any) -> bytes:
+    row, data = ATTRIBUTES[_one_of(name, ATTRIBUTES, "attribute")], bytes.fromhex(typed(value, str, "an attribute"))
+    if row.code or len(data) != row.size:
+        raise FormatError(f"the attribute {name!r} cannot be these {len(data)} bytes")
+    return data
 
 
 def _body_keys(entry: Any) -> list[str]:

@@ -34,10 +34,11 @@ from hipgraphs.graph.nodes import (
 )
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.origin import Origin
-from hipgraphs.graph.params import Derived, Expression, Param
+from hipgraphs.graph.params import Derived, Expression, Param, View
 from hipgraphs.graph.snapshot import Snapshot
-from hipgraphs.kernels.kernel import ImportedKernel, Kernel
-from hipgraphs.kernels.signature import dtype_to_json
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.signature import Place, dtype_to_json
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.strides import packed_strides
 
@@ -48,7 +49,7 @@ _DEFAULTS = {
     "dst_pitch": 0, "src_pitch": 0, "slices": [1, 0, 0], "declared": None, "flat": None, "reads": None, "writes": None,
     "limit": 0, "again": False, "detail": "", "name": None, "space": "device", "device": 0, "role": None,
     "pitched": None, "pooled": False, "skew": 0, "offset": 0, "strides": None, "range": None, "options": [],
-    "max_threads": None, "after": [],
+    "max_threads": None, "after": [], "alignment": None,
 }  # fmt: skip
 
 
@@ -174,11 +175,17 @@ class _Writer:
             if not parameter.pointer and not isinstance(operand, Buffer | Expression | bytes | int | float):
                 (operand,) = struct.unpack_from("<" + parameter.struct_code, op.packed, offset)
             args.append(operand)
-        return self._values({
-            "kernel": self._kernel(op.kernel), "args": args, "grid": config.stated_grid, "block": config.block,
-            "shared": config.shared, "cooperative": config.cooperative, "priority": config.priority,
-            "cluster": config.cluster,
-        })  # fmt: skip
+        members = self._values({"kernel": self._kernel(op.kernel), "args": args, **config.arguments()})
+        if config.carried:
+            members["attributes"] = {name: value.hex() for name, value in config.carried}
+        if inner := [self._member(op, place, value) for place, value in op.patches if not place.whole]:
+            members["members"] = inner
+        return members
+
+    def _member(self, op: KernelLaunch, place: Place, value: Any) -> dict[str, Any]:
+        dtype = {} if place.parameter.pointer else {"dtype": dtype_to_json(place.parameter.dtype)}
+        offset = place.offset - op.kernel.signature.offsets[place.position]
+        return {"arg": place.position, "offset": offset, **dtype, "value": self._value(value)}
 
     def _values(self, members: dict[str, Any]) -> dict[str, Any]:
         return {key: self._value(value) for key, value in members.items()}
@@ -192,8 +199,12 @@ class _Writer:
             return [self._value(item) for item in value]
         if isinstance(value, Derived):
             return {"expression": [self._value(value.left), value.symbol, self._value(value.right)]}
+        if isinstance(value, View):
+            return {"of": self._value(value.param)["param"], "view": self._view(value.value)}
         if isinstance(value, Param):
-            entry = _stated(self._values({"name": value.name, "value": value.value, "range": value.range}))
+            entry = _stated(
+                self._values({name: getattr(value, name) for name in ("name", "value", "range", "alignment")})
+            )
             text = one_line(entry)
             return {"param": self._keys.get(("params", text)) or self._add("params", text, value.name, entry)}
         return scalar_to_json(value)

@@ -1,64 +1,256 @@
-"""Putting other memory in the place of a graph's allocations."""
+"""Putting other memory, or a parameter, in the place of an array that a graph uses."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from hipgraphs.errors import GraphError
-from hipgraphs.graph.params import Param
-from hipgraphs.graph.snapshot import Snapshot
+from hipgraphs.checks import blaming, warn
+from hipgraphs.errors import ArgumentError, CaptureWarning, GraphError
+from hipgraphs.graph.aliasing import refuse_new_races, warn_if_captured
+from hipgraphs.graph.nodes import KernelLaunch
+from hipgraphs.graph.nodes.kernel import Patch
+from hipgraphs.graph.params import Expression, Param, View, check_replacement, value_of
+from hipgraphs.graph.pointers import Use, buffer_uses, word_uses
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.kernels.signature import POINTER_SIZE
 from hipgraphs.memory.allocation import Allocation
-from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.buffer import Buffer, all_bytes, whole
 from hipgraphs.memory.foreign import as_buffer
+from hipgraphs.memory.ranges import Ranges
+
+MAX_ALIGNMENT = 256
+"""What the drivers' allocators give, so no library's choice of kernel can rest on more."""
+
+Uses = dict[Buffer, list[Use]]
+Twin = tuple[Snapshot, Mapping[Buffer, Buffer]]
+"""A second capture, and its array for each of the first's."""
 
 
-def placeholders_of(snapshot: Snapshot) -> dict[str, Buffer]:
+def placeholders_of(graph: Snapshot) -> dict[str, Buffer]:
     """Each placeholder as bytes, by its name, or else as `buffer<n>` for the graph's nth allocation."""
     found: dict[str, Buffer] = {}
-    for number, allocation in enumerate(snapshot.allocations):
+    for number, allocation in enumerate(graph.allocations):
         if allocation.origin == "placeholder":
             name = allocation.name if allocation.name and allocation.name not in found else f"buffer{number}"
-            found[name] = Buffer(allocation, 0, (allocation.nbytes,), np.dtype("u1"))
+            found[name] = all_bytes(allocation)
     return found
 
 
-def bound(snapshot: Snapshot, buffers: Mapping[Any, Any]) -> Snapshot:
-    named, used, moves = placeholders_of(snapshot), set(snapshot.allocations), {}
-    for key, given in buffers.items():
-        old = named.get(key) if isinstance(key, str) else key
-        if not isinstance(old, Buffer) or old.allocation not in used:
-            raise GraphError(f"the graph does not use {key!r}; its placeholders are: {', '.join(named) or 'none'}")
-        new = as_buffer(given)
-        # The padding after a pitched buffer's last row is part of its allocation, though not of the view.
-        end = new.allocation.address + new.allocation.nbytes if new.allocation.pitched else new.end
-        if end - new.address < old.allocation.nbytes:
-            raise GraphError(f"{new} is too small for {key!r}, which has {old.allocation.nbytes:,} bytes")
-        if not new.contiguous and not _strided_alike(old, new):
-            raise GraphError(f"{new} is strided differently from {key!r}")
-        moves[old.allocation] = new
-    return snapshot.substituted(mover(moves))
+def uses_of(graph: Snapshot, array: Any) -> list[Use]:
+    if isinstance(array, str):
+        if array not in graph.params:
+            raise GraphError(f"the graph has no parameter {array!r}; it has: {', '.join(graph.params) or 'none'}")
+        return [use for use in buffer_uses(graph) if array in (p.name for p in getattr(use.value, "params", ()))]
+    (found,) = _find(graph, [as_buffer(array)]).values()
+    return sorted(found, key=lambda use: use.path)
 
 
-def _strided_alike(old: Buffer, new: Buffer) -> bool:
-    """A placeholder found by its name is plain bytes, so only its allocation knows the pitch."""
+def bound(graph: Snapshot, buffers: Any) -> Snapshot:
+    named, news, labels = placeholders_of(graph), dict[Buffer, Buffer](), dict[Buffer, str]()
+    for key, given in buffers.items() if isinstance(buffers, Mapping) else buffers:
+        if isinstance(key, str) and key not in named:
+            raise _unused(graph, repr(key))
+        old = named[key] if isinstance(key, str) else as_buffer(key)
+        if isinstance(key, str) and old.allocation.form:
+            old = whole(old.allocation, *old.allocation.form)
+        news[old], labels[old] = as_buffer(given).opened(), repr(key if isinstance(key, str) else old)
+    uses = _find(graph, news)
+    for old, new in news.items():
+        alignment = _alignment(graph, labels[old], old, uses[old])
+        only_longer = old.ndim and (old.dtype, old.shape[1:], old.strides) == (new.dtype, new.shape[1:], new.strides)
+        if not alignment and (old.dtype == "u1" or only_longer):
+            _check_room(labels[old], old, new)
+        else:
+            check_replacement(labels[old], old, new, alignment)
+    result, spans = _moved(graph, uses, news), sorted((new.start, new.end) for new in news.values())
+    others = Ranges((memory.address, memory.address + memory.nbytes) for memory in graph.allocations)
+    if graph.captures or any(others.meet(*span) for span in spans) or any(b[0] < a[1] for a, b in pairwise(spans)):
+        refuse_new_races(graph, result, ", ".join(labels.values()))
+        warn_if_captured(result, {labels[old]: new for old, new in news.items()})
+    return result
+
+
+def parameterized(graph: Snapshot, arrays: Mapping[str, Any], second: Snapshot | None) -> Snapshot:
+    params, twins = dict[Buffer, Param](), dict[Buffer, Buffer]()
+    for name, given in arrays.items():
+        if isinstance(given, tuple) != (second is not None) or (second is not None and len(given) != 2):
+            raise ArgumentError(f"give {name} as one array or, with a second capture, as the pair of the two graphs")
+        param = Param(name, as_buffer(given if second is None else given[0]))
+        if name in graph.params or param.value in params:
+            raise GraphError(f"the graph already has a parameter {params.get(param.value, param).name!r}")
+        params[param.value] = param
+        if second is not None:
+            twins[param.value] = twin = as_buffer(given[1])
+            check_replacement(f"{name} of the first capture", param.value, twin, 0)
+            if twin.address == param.value.address:
+                raise GraphError(f"{name} is at the same address in both captures, which proves nothing")
+    uses = _find(graph, params, None if second is None else (second, twins))
+    for old, param in params.items():
+        param.alignment = _alignment(graph, f"{param.name}, {old}", old, uses[old])
+        for use in (use for use in uses[old] if isinstance(use.value, Expression)):
+            raise GraphError(f"{use}: {param.name} is already {use.value!r} there")
+    return _moved(graph, uses, params)
+
+
+def _unused(graph: Snapshot, label: str) -> GraphError:
+    if graph.captures:
+        return GraphError(f"the graph does not use {label}; the library may have copied it, or was given another array")
+    return GraphError(
+        f"the graph does not use {label}; its placeholders are: {', '.join(placeholders_of(graph)) or 'none'}"
+    )
+
+
+def _alignment(graph: Snapshot, label: str, old: Buffer, uses: list[Use]) -> int:
+    """What a library may have relied on, or 0 if only written nodes use the array."""
+    if not uses:
+        raise _unused(graph, label)
+    captured = [u.address for u in uses if u.value is None or u.op.source or getattr(u.op, "is_imported", False)]
+    return min(MAX_ALIGNMENT, max(address & -address for address in (old.address, *captured))) if captured else 0
+
+
+def _check_room(label: str, old: Buffer, new: Buffer) -> None:
+    """Bytes stand for any type. A placeholder from a file is plain bytes, so only its allocation knows the pitch."""
+    # The padding after a pitched buffer's last row is part of its allocation, though not of the view.
+    end = new.allocation.address + new.allocation.nbytes if new.allocation.pitched else new.end
+    if end - new.address < old.end - old.address:
+        raise GraphError(f"{new} is too small for {label}, which has {old.end - old.address:,} bytes")
     rows = old.allocation.pitched
-    if rows is None:
-        return new.strides == old.strides
-    return [stride for _, stride in new.axes()] == [1, old.allocation.nbytes // rows[1]]
+    strides = [1, old.allocation.nbytes // rows[1]] if rows else [stride for _, stride in old.axes()]
+    if not new.contiguous and [stride for _, stride in new.axes()] != strides:
+        raise GraphError(f"{new} is strided differently from {label}")
+
+
+def _find(graph: Snapshot, arrays: Iterable[Buffer], twin: Twin | None = None) -> Uses:
+    uses: Uses = {array: [] for array in arrays}
+    by_span: dict[tuple[int, int], list[Buffer]] = {}
+    for array in uses:
+        by_span.setdefault((array.start, array.end), []).append(array)
+    ranges = Ranges(by_span)
+
+    def near(start: int, end: int) -> list[Buffer]:
+        return [array for span in ranges.meeting(start - 1, end + 1) for array in by_span[span]]
+
+    def note(use: Use, holders: list[Buffer]) -> None:
+        if len(holders) > 1:
+            raise GraphError(f"{use}: it is in both {holders[0]} and {holders[1]}, which must not overlap")
+        for array in holders:
+            uses[array].append(use)
+
+    for use in buffer_uses(graph) if uses else ():
+        buffer = value_of(use.value)
+        note(use, [array for array in near(buffer.start, buffer.end) if _contains(array, buffer, use)])
+    low, high = (ranges.starts[0], ranges.reaches[-1]) if uses else (1, 0)
+    doubtful = []
+    for use in word_uses(graph, lambda words: (words >= low) & (words <= high), aligned=False):
+        nearby = [a for a in near(use.address, use.address) if twin is None or _moves_with(a, use, twin)]
+        holders, aligned = [array for array in nearby if array.holds(use.address)], use.offset % POINTER_SIZE == 0
+        if holders and (aligned or twin):
+            note(use, holders)
+        elif holders or aligned:
+            doubtful += [(use, array) for array in holders or nearby if holders or use.address == array.end]
+    for use, array in doubtful:
+        _settle(use, array, uses[array], proven=twin is not None)
+    for path, _, op in graph.walk() if uses else ():
+        if isinstance(op, KernelLaunch) and getattr(op.kernel, "unread", None):
+            raise GraphError(f"{graph.describe(path)}: its arguments could not be read; state its signature")
+    if twin is not None:
+        for use in (use for found in uses.values() for use in found):
+            _twin_of(use, twin[0])
+    return uses
+
+
+def _contains(array: Buffer, part: Buffer, use: Use) -> bool:
+    """Modelled memory goes by its allocation, since a dump's has the addresses of another process."""
+    if part.allocation is not array.allocation and not part.allocation.origin == array.allocation.origin == "real":
+        return False
+    if array.start <= part.start and part.end <= array.end and (array.holds(part.address) or not part.size):
+        return True
+    if part.size and (array.holds(part.address) or part.holds(array.address)):
+        raise GraphError(f"{use}: it reaches outside {array}, so only a part of what it touches would move")
+    return False
+
+
+def _settle(use: Use, array: Buffer, found: list[Use], proven: bool) -> None:
+    """A word that is not aligned; or one just past the array, which is its end or else the next array's start."""
+    source, is_end = use.source, use.address == array.end
+    beside = [other for other in found if other.path == use.path]
+    if is_end and not beside:
+        return
+    block = source.block_at(use.address) if source and is_end else None
+    if is_end and (block == 0 or (proven and (not source or block == source.block_at(beside[0].address)))):
+        found.append(use)
+    elif proven:
+        raise GraphError(f"{use}: other memory follows {array} in both captures; put the array elsewhere in one")
+    else:
+        what = "the end of" if is_end else "an unaligned pointer into"
+        warn(f"{use} may be {what} {array}, and is left as it is. A second capture can tell.", CaptureWarning)
+
+
+def _twin_of(use: Use, second: Snapshot) -> Any:
+    try:
+        op: Any = second.op_at(use.path)
+        if all(
+            op.fields()[name] == value for name, value in use.op.fields().items() if name not in ("args", "dst", "src")
+        ):
+            return op
+    except (IndexError, KeyError, StopIteration):
+        pass
+    raise GraphError(f"{use}: the second capture does other work there")
+
+
+def _moves_with(array: Buffer, use: Use, twin: Twin) -> bool:
+    assert use.place is not None
+    word = int.from_bytes(_twin_of(use, twin[0]).packed[use.place.offset :][:POINTER_SIZE], "little")
+    return word - use.address == twin[1][array].address - array.address
+
+
+def _moved(graph: Snapshot, uses: Uses, targets: Mapping[Buffer, Buffer | Param]) -> Snapshot:
+    replacements, patches = dict[Any, Any](), dict[Path, list[Patch]]()
+    for old, use in ((old, use) for old, found in uses.items() for use in found):
+        if use.place is not None and use.value is None:
+            rest = Buffer(
+                old.allocation, use.address - old.allocation.address, (old.end - use.address,), np.dtype("u1")
+            )
+            patches.setdefault(use.path, []).append((use.place, _part(targets[old], old, rest)))
+        elif isinstance(use.value, Expression):
+            (param,) = use.value.params
+            replacements[use.value] = use.value.given(
+                {param.name: param.holding(_part(targets[old], old, param.value))}
+            )
+        else:
+            replacements[use.value] = _part(targets[old], old, use.value)
+    graph = graph.substituted(lambda item: replacements.get(item, item)) if replacements else graph
+    return graph.replaced(dict(_patched(graph, patches)))
+
+
+def _patched(graph: Snapshot, patches: Mapping[Path, list[Patch]]) -> Iterator[tuple[Path, Any]]:
+    for path, found in patches.items():
+        op: Any = graph.op_at(path)
+        with blaming(graph.describe(path)):
+            yield path, op.patched(found)
+
+
+def _part(target: Buffer | Param, old: Buffer, part: Buffer) -> Any:
+    """What lies in `target` as `part` does in `old`."""
+    offset = part.address - old.address
+    if isinstance(target, Buffer):
+        return Buffer(target.allocation, target.offset + offset, part.shape, part.dtype, part.strides)
+    same = (offset, part.shape, part.strides, part.dtype) == (0, old.shape, old.strides, old.dtype)
+    return target if same else View(target, part, offset)
 
 
 def mover(moves: Mapping[Allocation, Buffer]) -> Callable[[Any], Any]:
     """A function for `substituted` that moves views of these allocations to where each buffer starts."""
 
     def move(item: Any) -> Any:
-        if isinstance(item, Param) and isinstance(item.value, Buffer):
-            return Param(item.name, move(item.value))
+        if isinstance(item, Expression):
+            return item.given({param.name: param.holding(move(param.value)) for param in item.params})
         if not isinstance(item, Buffer) or item.allocation not in moves:
             return item
-        base = moves[item.allocation]
-        return Buffer(base.allocation, base.offset + item.offset, item.shape, item.dtype, item.strides)
+        return _part(moves[item.allocation], all_bytes(item.allocation), item)
 
     return move

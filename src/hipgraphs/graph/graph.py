@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import attrs
+
 from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.binding import bound, placeholders_of
+from hipgraphs.graph.binding import bound, parameterized, placeholders_of, uses_of
 from hipgraphs.graph.inference.history import Inference
 from hipgraphs.graph.launch_config import launch_config
 from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
@@ -17,7 +19,8 @@ from hipgraphs.graph.nodes.conditional import Mode, conditional
 from hipgraphs.graph.nodes.kernel import kernel_launch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Expression, Param
-from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Snapshot, describe, only_match
+from hipgraphs.graph.pointers import Use
+from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Snapshot, describe, only_match, snapshot_of
 from hipgraphs.graph.wiring import Wiring
 from hipgraphs.memory.allocation import Allocation, check_ordinal
 from hipgraphs.memory.buffer import Buffer, as_dtype
@@ -49,6 +52,7 @@ class Graph:
         self._edge_kinds: dict[tuple[int, int], str] = {}
         self._imported_exits: tuple[Node, ...] = ()
         self._unknowns: tuple[str, ...] = ()
+        self._imported: object = None
         self._names: dict[str, list[Node]] = {}
         self._room = MAX_NODES
         self._closed = False
@@ -70,9 +74,10 @@ class Graph:
         graph._sources, graph._targets = list(snapshot.sources), list(snapshot.targets)
         graph._edge_kinds = dict(snapshot.edge_kinds)
         graph._imported_exits = tuple(graph._nodes[index] for index in snapshot.exit_order or ())
-        graph._unknowns = snapshot.unknowns
+        graph._unknowns, graph._imported = snapshot.unknowns, snapshot.imported
         graph._room -= snapshot.total_nodes - len(snapshot.ops)
         graph._index_names()
+        graph._snapshot = attrs.evolve(snapshot, nodes=tuple(graph._nodes))
         return graph
 
     def snapshot(self) -> Snapshot:
@@ -87,6 +92,7 @@ class Graph:
                 self.device,
                 self._exit_order(),
                 self._unknowns,
+                self._imported,
             )
         return self._snapshot
 
@@ -240,7 +246,7 @@ class Graph:
 
     def _add_new(self, op_type: type[Op], after: After, name: str | None, *arguments: Any) -> Node:
         try:
-            op = op_type.make(*arguments)
+            op = op_type.make(*arguments).opened()
         except GraphError as error:
             raise self._blamed(error, op_type.kind, name) from None
         return self.add(op, after, name)
@@ -249,6 +255,7 @@ class Graph:
         """Adds the kernel that reads the flag, then the conditional node."""
         try:
             setter, branch = conditional(mode, flag, bodies, limit)
+            setter.opened()
         except GraphError as error:
             raise self._blamed(error, mode, name) from None
         reader = self.add(setter, after)
@@ -263,9 +270,22 @@ class Graph:
         """The buffers that still need memory, by name."""
         return placeholders_of(self.snapshot())
 
-    def bind(self, buffers: Mapping[Any, Any]) -> Self:
-        """A copy with other memory in place of some. Each key is a buffer of the graph, or a placeholder's name."""
+    def bind(self, buffers: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> Self:
+        """A copy with other memory in place of some. Each key is an array that it uses, or a placeholder's name."""
         return self.from_snapshot(bound(self.snapshot(), buffers))
+
+    def parameterize(self, second: Any = None, /, **arrays: Any) -> Self:
+        """A copy in which every use of each array, inside captured kernels' structs too, is the parameter of its name.
+
+        A word can look like a pointer by chance. To prove the uses, give a `second` capture of the same work with the
+        arrays elsewhere, and each array as a pair: the one of this graph, and the one of that.
+        """
+        other = None if second is None else snapshot_of(second, "the second capture")
+        return self.from_snapshot(parameterized(self.snapshot(), arrays, other))
+
+    def uses(self, array: Any) -> list[Use]:
+        """Every place where the graph refers to an array, or to the buffer parameter with this name."""
+        return uses_of(self.snapshot(), array)
 
     def _repr_svg_(self) -> str:
         return str(hooks.draw(self).svg)
@@ -457,7 +477,7 @@ class Graph:
     def close(self) -> None:
         """Let go of every buffer, kernel and callback. Executables made from the graph are not affected."""
         self.remove(*self._nodes)
-        self._closed, self._room = True, 0
+        self._closed, self._room, self._imported = True, 0, None
 
     def __enter__(self) -> Self:
         return self

@@ -11,6 +11,7 @@ import attrs
 from hipgraphs.checks import as_int
 from hipgraphs.errors import GraphError
 from hipgraphs.graph.params import Expression, Param, as_size, params_in
+from hipgraphs.kernels.attributes import Attributes, attributes_of
 
 Dim3 = tuple[int, int, int]
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -25,12 +26,39 @@ class LaunchConfig:
     grid: Dim3
     block: Dim3
     shared: int
-    cooperative: bool
-    priority: int
-    cluster: Dim3 | None
+    attributes: Attributes
     stated_grid: tuple[int | Expression, ...]
     params: tuple[Param, ...]
     threads: int
+
+    @property
+    def cooperative(self) -> bool:
+        return bool(self.attributes) and "cooperative" in dict(self.attributes)
+
+    @property
+    def priority(self) -> int:
+        return int(dict(self.attributes).get("priority", 0))
+
+    @property
+    def cluster(self) -> Dim3 | None:
+        return dict(self.attributes).get("cluster")
+
+    def arguments(self) -> dict[str, Any]:
+        """What `Graph.kernel` takes to make this."""
+        return {
+            "grid": self.stated_grid, "block": self.block, "shared": self.shared, "cooperative": self.cooperative,
+            "priority": self.priority, "cluster": self.cluster,
+        }  # fmt: skip
+
+    @property
+    def carried(self) -> Attributes:
+        """The attributes that only a capture can have."""
+        return tuple((name, value) for name, value in self.attributes if type(value) is bytes)
+
+    def changed(self, **changes: Any) -> LaunchConfig:
+        if not changes:
+            return self
+        return _interned_config.__wrapped__(**self.arguments() | changes, carried=self.carried)
 
 
 def launch_config(grid: Any, block: Any, shared: Any, cooperative: Any, priority: Any, cluster: Any) -> LaunchConfig:
@@ -41,7 +69,9 @@ def launch_config(grid: Any, block: Any, shared: Any, cooperative: Any, priority
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _interned_config(grid: Any, block: Any, shared: Any, cooperative: Any, priority: Any, cluster: Any) -> LaunchConfig:
+def _interned_config(
+    grid: Any, block: Any, shared: Any, cooperative: Any, priority: Any, cluster: Any, carried: Attributes = ()
+) -> LaunchConfig:
     stated = _three("grid", grid)
     gx, gy, gz = (as_size(f"grid.{a}", n, top) for a, n, top in zip("xyz", stated, MAX_GRID, strict=True))
     threads = _fixed_dim3("block", block, MAX_BLOCK)
@@ -53,14 +83,12 @@ def _interned_config(grid: Any, block: Any, shared: Any, cooperative: Any, prior
             raise GraphError(
                 f"the cluster {cluster} must divide the grid {gx, gy, gz} and have at most {MAX_CLUSTER_BLOCKS} blocks"
             )
-    params = params_in(*stated)
+    params, priority = params_in(*stated), as_int("priority", priority, -(2**31), 2**31 - 1)
     return LaunchConfig(
         (gx, gy, gz),
         threads,
         as_int("shared", shared, 0, MAX_SHARED_BYTES),
-        bool(cooperative),
-        as_int("priority", priority, -(2**31), 2**31 - 1),
-        cluster,
+        attributes_of(dict(carried, cooperative=bool(cooperative), priority=priority, cluster=cluster)),
         stated if params else (gx, gy, gz),
         params,
         math.prod(threads),
@@ -80,10 +108,8 @@ def _fixed_dim3(what: str, sizes: Any, highest: Dim3) -> Dim3:
 
 
 @functools.lru_cache(maxsize=4096)
-def imported_config(
-    grid: Dim3, block: Dim3, shared: int, cooperative: bool, priority: int, cluster: Dim3 | None = None
-) -> LaunchConfig:
-    """HIP allows taller grids and deeper blocks than a portable graph may have."""
-    for size in (*grid, *block, *(cluster or ()), shared):
+def imported_config(grid: Dim3, block: Dim3, shared: int, attributes: Attributes) -> LaunchConfig:
+    """A launch that a driver already took. HIP allows taller grids and deeper blocks than a portable graph may have."""
+    for size in (*grid, *block, *dict(attributes).get("cluster", ()), shared):
         as_int("a launch size", size, 0, 2**32)
-    return LaunchConfig(grid, block, shared, cooperative, priority, cluster, grid, (), math.prod(block))
+    return LaunchConfig(grid, block, shared, attributes, grid, (), math.prod(block))

@@ -9,6 +9,7 @@ import attrs
 
 from hipgraphs.errors import ArgumentError
 from hipgraphs.graph.params import Expression, Param, value_of
+from hipgraphs.graph.source import Source
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.ranges import Access
@@ -29,14 +30,19 @@ class Op:
         @property
         def params(self) -> tuple[Param, ...]: ...
         @property
-        def operands(self) -> tuple[Any, ...]:
-            """Hashable values, among them every buffer and buffer parameter used outside `bodies`."""
+        def values(self) -> tuple[Any, ...]:
+            """Hashable, and among them every buffer and buffer parameter used outside `bodies`."""
+
+        @property
+        def source(self) -> Source | None:
+            """The captured graph that a kernel or a host call came from."""
 
         @property
         def bodies(self) -> tuple[Snapshot, ...]: ...
 
     else:
-        params = operands = bodies = ()
+        params = values = bodies = ()
+        source = None
 
     @classmethod
     def make(cls, *args: Any, **kwargs: Any) -> Self:
@@ -58,19 +64,29 @@ class Op:
         arguments = self.arguments()
         for name in changes.keys() - arguments.keys():
             raise ArgumentError(f"it has no field {name!r}; its fields are: {', '.join(arguments) or 'none'}")
-        return self.make(**arguments | changes)
+        return self.make(**arguments | changes).opened()
+
+    def with_bodies(self, bodies: tuple[Snapshot, ...]) -> Self:
+        return self.changed(graph=bodies[0]) if self.kind == "child" else self.changed(bodies=bodies)
+
+    def opened(self) -> Self:
+        """Raises if it uses a closed buffer. `make` takes those, since an executable goes on using them."""
+        for value in map(value_of, self.values):
+            if type(value) is Buffer:
+                value.opened()
+        return self
 
     def substituted(self, replace: Callable[[Any], Any]) -> Self:
         """This op with `replace` applied to every buffer and expression in it, bodies included."""
-        if not (self.operands or self.params or self.bodies):
+        if not (self.values or self.params or self.bodies):
             return self
         return self.make(**{name: _substitute(value, replace) for name, value in self.arguments().items()})
 
-    def given(self, values: Mapping[str, Any]) -> Self:
-        """This op with other values for named parameters."""
-        if not any(param.name in values for param in self.params):
+    def given(self, params: Mapping[str, Param]) -> Self:
+        """This op with these in place of its parameters of the same names."""
+        if not any(param.name in params for param in self.params):
             return self
-        return self.substituted(lambda item: item.given(values) if isinstance(item, Expression) else item)
+        return self.substituted(lambda item: item.given(params) if isinstance(item, Expression) else item)
 
 
 def _substitute(value: Any, replace: Callable[[Any], Any]) -> Any:
@@ -83,5 +99,5 @@ def _substitute(value: Any, replace: Callable[[Any], Any]) -> Any:
 
 def allocations_of(op: Op) -> list[Allocation]:
     """Each allocation that an op uses, in its bodies too."""
-    own = [value.allocation for value in map(value_of, op.operands) if type(value) is Buffer]
+    own = [value.allocation for value in map(value_of, op.values) if type(value) is Buffer]
     return list(dict.fromkeys(own + [allocation for body in op.bodies for allocation in body.allocations]))

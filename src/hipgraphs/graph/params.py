@@ -34,8 +34,8 @@ class Expression:
         """Limits that no allowed values of the parameters can pass."""
         raise NotImplementedError
 
-    def given(self, values: Mapping[str, Any]) -> Expression:
-        """The same expression with other values for some of its parameters."""
+    def given(self, params: Mapping[str, Param]) -> Expression:
+        """The same expression with these in place of its parameters of the same names."""
         raise NotImplementedError
 
     def __add__(self, other: int | Expression) -> Derived:
@@ -67,15 +67,17 @@ class Param(Expression):
     `+`, `-`, `*` and `//`.
     """
 
-    __slots__ = ("name", "range")
+    __slots__ = ("alignment", "name", "range")
 
     def __init__(self, name: str, value: Any, *, range: tuple[int, int] | None = None) -> None:
         if not isinstance(name, str) or not name.isidentifier() or name == "stream":
             raise GraphError(f"a parameter's name is an identifier other than 'stream', not {name!r}")
         self.name = name
+        # Not None if nodes rely on the buffer's strides; not 0 if also on its memory space and its address modulo this.
+        self.alignment: int | None = None
         self.range = None if range is None else _as_range(name, range)
         try:
-            self.value = value if isinstance(value, _NUMBERS) else as_buffer(value)
+            self.value = value if isinstance(value, _NUMBERS) else as_buffer(value).opened()
         except GraphError as error:
             raise type(error)(f"parameter {name!r} takes a number or a buffer: {error}") from None
         if self.range is not None:
@@ -93,17 +95,24 @@ class Param(Expression):
             raise GraphError(f"parameter {self.name!r} sets a size, so it needs range=(lowest, highest)")
         return self.range
 
-    def given(self, values: Mapping[str, Any]) -> Param:
-        if self.name not in values:
-            return self
-        changed = Param(self.name, values[self.name], range=self.range)
-        old, new = self.value, changed.value
+    def given(self, params: Mapping[str, Param]) -> Param:
+        return params.get(self.name, self)
+
+    def with_value(self, value: Any) -> Param:
+        """The parameter with a value that a user gave."""
+        old, new = self.value, Param(self.name, value, range=self.range).value
         if isinstance(old, Buffer) != isinstance(new, Buffer):
             wanted = "a buffer" if isinstance(old, Buffer) else "a number"
             raise ArgumentError(f"parameter {self.name!r} takes {wanted}, not {new!r}")
-        if isinstance(old, Buffer) and (old.dtype, old.shape) != (new.dtype, new.shape):
-            raise GraphError(f"parameter {self.name!r} takes {old.dtype}{list(old.shape)}, not {new}")
-        return changed
+        if isinstance(old, Buffer):
+            check_replacement(f"parameter {self.name!r}", old, new, self.alignment)
+        return self.holding(new)
+
+    def holding(self, value: Any) -> Param:
+        """The same with a value that is known to fit."""
+        param = Param.__new__(Param)
+        param.name, param.range, param.alignment, param.value = self.name, self.range, self.alignment, value
+        return param
 
     def agrees_with(self, other: Param) -> bool:
         return self.range == other.range and _identity(self.value) == _identity(other.value)
@@ -139,13 +148,52 @@ class Derived(Expression):
         corners = [OPERATORS[self.symbol](a, b) for a in bounds_of(self.left) for b in bounds_of(self.right)]
         return min(corners), max(corners)
 
-    def given(self, values: Mapping[str, Any]) -> Derived:
-        left, right = (s.given(values) if isinstance(s, Expression) else s for s in (self.left, self.right))
+    def given(self, params: Mapping[str, Param]) -> Derived:
+        left, right = (s.given(params) if isinstance(s, Expression) else s for s in (self.left, self.right))
         return Derived(self.symbol, left, right)
 
     def __repr__(self) -> str:
         left, right = (side.name if isinstance(side, Param) else repr(side) for side in (self.left, self.right))
         return f"({left} {self.symbol} {right})"
+
+
+class View(Expression):
+    """A part of a buffer parameter, which moves with it."""
+
+    __slots__ = ("offset", "param")
+
+    def __init__(self, param: Param, like: Buffer, offset: int) -> None:
+        self.param, self.offset = param, offset
+        self.value = Buffer(param.value.allocation, param.value.offset + offset, like.shape, like.dtype, like.strides)
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        return (self.param,)
+
+    def given(self, params: Mapping[str, Param]) -> View:
+        return View(self.param.given(params), self.value, self.offset)
+
+    def __repr__(self) -> str:
+        return f"({self.param.name} + {self.offset} bytes)"
+
+
+def check_replacement(what: str, old: Buffer, new: Buffer, alignment: int | None) -> None:
+    """What any buffer must be to take the place of another, however it arrives."""
+    if (old.dtype, old.shape) != (new.dtype, new.shape):
+        raise GraphError(f"{what} takes {old.dtype}{list(old.shape)}, not {new}")
+    if alignment is None:
+        return
+    if any(a != b for count, a, b in zip(old.shape, old.strides, new.strides, strict=True) if count > 1):
+        raise GraphError(f"{new} is strided differently from {what}: {new.strides}, not {old.strides}")
+    if alignment and (old.space, old.allocation.device) != (new.space, new.allocation.device):
+        raise GraphError(f"{what} takes {old.space} memory of device {old.allocation.device}, not {new}")
+    if alignment and new.allocation.readonly > old.allocation.readonly:
+        raise GraphError(f"{new} is read-only, and the capture may write to {what}")
+    if alignment and (new.address - old.address) % alignment:
+        raise GraphError(
+            f"{what} needs the alignment that it was captured with, {alignment} bytes, and {new} is at "
+            f"{new.address:#x}; libraries choose their kernels by it"
+        )
 
 
 def value_of(operand: Any) -> Any:

@@ -17,6 +17,7 @@ from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.origin import Origin
 from hipgraphs.graph.params import Param, value_of
+from hipgraphs.graph.source import Source
 from hipgraphs.memory.allocation import Allocation, check_ordinal
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.ranges import Access, all_accesses
@@ -80,6 +81,8 @@ class Snapshot:
     device: int = 0
     exit_order: tuple[int, ...] | None = None
     unknowns: tuple[str, ...] = ()
+    imported: Any = None
+    """The driver's graph that this was read from, which serves for as long as the two do the same."""
 
     @cached_property
     def dependencies(self) -> list[list[int]]:
@@ -153,9 +156,16 @@ class Snapshot:
     @cached_property
     def allocations(self) -> tuple[Allocation, ...]:
         """Each allocation used, here or in a body, in order of first use."""
-        operands = map(value_of, dict.fromkeys(chain.from_iterable(map(attrgetter("operands"), self.ops))))
-        own = (operand.allocation for operand in operands if type(operand) is Buffer)
+        values = map(value_of, dict.fromkeys(chain.from_iterable(map(attrgetter("values"), self.ops))))
+        own = (value.allocation for value in values if type(value) is Buffer)
         return tuple(dict.fromkeys(chain(own, *(body.allocations for body in self.bodies))))
+
+    @cached_property
+    def captures(self) -> tuple[Source, ...]:
+        """The captured graphs that its nodes came from, here or in a body."""
+        owners = (memory.owner for memory in self.allocations if type(memory.owner) is Source)
+        found = chain(map(attrgetter("source"), self.ops), owners, *(body.captures for body in self.bodies))
+        return tuple(filter(None, dict.fromkeys(found)))
 
     def edge_kind(self, source: int, target: int) -> str:
         return self.edge_kinds.get((source, target), "default")
@@ -183,6 +193,14 @@ class Snapshot:
             graph = op.bodies[0 if op.kind == "child" else next(steps)]
         return graph, path[-1]
 
+    def is_node(self, path: Path) -> bool:
+        """False for the whole graph, and for a conditional node's body."""
+        graph, steps = self, list(path)
+        while len(steps) > 1:
+            op = graph.ops[steps.pop(0)]
+            graph = op.bodies[0 if op.kind == "child" else steps.pop(0)]
+        return bool(steps)
+
     def op_at(self, path: Path) -> Op:
         graph, index = self.locate(path)
         return graph.ops[index]
@@ -206,6 +224,8 @@ class Snapshot:
             raise type(error)(f"{self.describe(path)}: {error}") from None
 
     def describe(self, path: Path) -> str:
+        if not self.is_node(path):
+            return f"body {path[-1]} of {self.describe(path[:-1])}"
         return describe(self.op_at(path), self.node_at(path).name, path)
 
     def replaced(self, changes: Mapping[Path, Op]) -> Snapshot:
@@ -221,9 +241,7 @@ class Snapshot:
                 body.replaced({path[len(step) :]: op for path, op in below.items() if path[: len(step)] == step})
                 for step, body in self.body_paths(index)
             )
-            ops[index] = ops[index].changed(
-                **({"graph": bodies[0]} if ops[index].kind == "child" else {"bodies": bodies})
-            )
+            ops[index] = ops[index].with_bodies(bodies)
         return attrs.evolve(self, ops=tuple(ops)) if changes else self
 
     def substituted(self, replace: Callable[[Any], Any]) -> Snapshot:

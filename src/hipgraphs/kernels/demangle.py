@@ -1,55 +1,69 @@
 """C++ symbols as people write them.
 
-The C++ library's demangler has no bound on its output, which a short symbol can make exponential. So it runs in a
-child process, under limits: this file, as a script.
+The C++ library's demangler has no bound on its output, which a short symbol can make exponential. That is no danger
+with code that this process has loaded. Symbols from a file go to a child process, under limits: this file, as a script.
 """
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import re
 import sys
+from typing import NamedTuple
 
 _MAX_LENGTH = 8192
 _CHILD_MEMORY = 256 << 20
 _CHILD_SECONDS = 2
+_MANGLED = re.compile(r"_Z[\w$.]+", re.ASCII)
 _known: dict[str, str] = {}
 
 
+class Declaration(NamedTuple):
+    """The name has no return type or parameters. `types` is empty if the symbol does not give them."""
+
+    name: str
+    types: list[str]
+
+
+@functools.lru_cache(maxsize=4096)
+def declaration_of(symbol: str) -> Declaration:
+    """For a loaded kernel. A symbol that cannot be demangled is its own name."""
+    return _parsed(_demangle(symbol) if _MANGLED.fullmatch(symbol) else symbol)
+
+
 def demangled(symbols: list[str]) -> dict[str, str]:
-    """Each symbol's name, without return type and parameters. One that cannot be demangled stays as it is."""
-    wanted = [s for s in dict.fromkeys(symbols) if s not in _known and re.fullmatch(r"_Z[\w$.]+", s, re.ASCII)]
+    """The name of each symbol in a file."""
+    wanted = [symbol for symbol in dict.fromkeys(symbols) if symbol not in _known and _MANGLED.fullmatch(symbol)]
     if wanted:
         import subprocess
 
         command = [sys.executable, "-I", "-S", __file__]
         child = subprocess.run(command, input="\n".join(wanted), capture_output=True, text=True, check=False)
-        _known.update(zip(wanted, child.stdout.split("\n")[:-1], strict=False))
-    return {symbol: _name_only(_known[symbol]) if symbol in _known else symbol for symbol in dict.fromkeys(symbols)}
+        _known.update(zip(wanted, (_parsed(text).name for text in child.stdout.split("\n")[:-1]), strict=False))
+    return {symbol: _known.get(symbol, symbol) for symbol in symbols}
 
 
-def parameter_types(symbol: str) -> list[str] | None:
-    """The C++ type of each parameter, or None if the symbol does not give them."""
-    name, declaration = demangled([symbol])[symbol], _known.get(symbol, "")
-    if not declaration.endswith(")") or len(declaration) >= _MAX_LENGTH:
-        return None
-    types, depth = [""], 0
-    for character in declaration.removeprefix("void ")[len(name) + 1 : -1]:
-        depth += (character in "<([{") - (character in ">)]}")
-        if character == "," and not depth:
-            types.append("")
-        else:
-            types[-1] += character
-    return None if depth else [text.strip() for text in types if text.strip()]
-
-
-def _name_only(declaration: str) -> str:
-    name, depth = declaration.removeprefix("void "), 0
-    for at in reversed(range(len(name) if name.endswith(")") else 0)):
-        depth += (name[at] == ")") - (name[at] == "(")
+def _parsed(text: str) -> Declaration:
+    text, depth, commas = text.removeprefix("void "), 0, [len(text.removeprefix("void ")) - 1]
+    for at in reversed(range(len(text) if text.endswith(")") else 0)):
+        depth += (text[at] in ">)]}") - (text[at] in "<([{")
+        if not depth or (text[at] == "," and depth == 1):
+            commas.insert(0, at)
         if not depth:
-            return name[:at]
-    return name
+            types = (text[start + 1 : end].strip() for start, end in zip(commas, commas[1:], strict=False))  # noqa: RUF007
+            return Declaration(text[:at], list(filter(None, types)))
+    return Declaration(text, [])
+
+
+def _demangle(symbol: str) -> str:
+    library = ctypes.CDLL("libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6")
+    demangle = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_char_p] * 4)(("__cxa_demangle", library))
+    if not (address := demangle(symbol.encode(), None, None, None)):
+        return symbol
+    text = ctypes.string_at(address).decode()[:_MAX_LENGTH]
+    ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return text
 
 
 def _serve() -> None:
@@ -59,11 +73,8 @@ def _serve() -> None:
     for limit, most in ((resource.RLIMIT_AS, _CHILD_MEMORY), (resource.RLIMIT_CPU, _CHILD_SECONDS)):
         hard = resource.getrlimit(limit)[1]
         resource.setrlimit(limit, (most if hard < 0 else min(most, hard),) * 2)
-    demangle = ctypes.CDLL("libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6")["__cxa_demangle"]
-    demangle.restype = ctypes.c_char_p
     for symbol in sys.stdin.read().split():
-        name = demangle(symbol.encode(), None, None, None)
-        print(name.decode()[:_MAX_LENGTH] if name else symbol, flush=True)
+        print(_demangle(symbol), flush=True)
 
 
 if __name__ == "__main__":

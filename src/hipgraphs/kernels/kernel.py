@@ -10,8 +10,6 @@ from itertools import accumulate
 from numbers import Integral
 from typing import Any, NoReturn
 
-import attrs
-
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.kernels.declaration import StatedSignature, parse_signature, read_max_threads, read_signature
 from hipgraphs.kernels.signature import Signature
@@ -71,8 +69,8 @@ class Kernel:
     ) -> Kernel:
         """A kernel in an AMD code object or offload bundle, or in a cubin, fatbin or PTX.
 
-        `name` is the symbol: the mangled name, unless the kernel is `extern "C"`. No compiler confirms the
-        signature.
+        `name` is the symbol: the mangled name, unless the kernel is `extern "C"`. The signature is held to the
+        binary's own layout when a device loads it.
         """
         _check_name(name, _SYMBOL, '"axpy" or "_Z4axpyPfPKffi"')
         bound = None if max_threads is None else _thread_count(max_threads)
@@ -168,21 +166,3 @@ def _vendor(binary: bytes) -> str:
         f"The binary (it starts with {binary[:8]!r}) is not an AMD code object, a cubin, a fatbin or PTX. "
         "Make one with `hipcc --genco` or `nvcc -cubin`, or give the source to Kernel()."
     )
-
-
-@attrs.frozen(cache_hash=True)
-class ImportedKernel:
-    """A kernel of a captured graph or a dump. `handle` is the driver's function, or 0 if it is not loaded.
-
-    The last two fields are a node's: the driver's attributes that the model lacks, and the address of the driver's
-    list of arguments where their sizes are not known.
-    """
-
-    name: str
-    signature: Signature
-    handle: int = 0
-    max_threads: int | None = None
-    owner: object = attrs.field(default=None, eq=False, repr=False)
-    vendor: str | None = None
-    attributes: tuple[tuple[int, bytes], ...] = ()
-    unread_arguments: int = 0

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import reprlib
 import struct
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -37,7 +37,7 @@ def _is_plain_data(dtype: np.dtype[Any]) -> bool:
     return dtype.isnative and (dtype.kind in "VS" or dtype.str[1:] in (*_STRUCT_CODES, "c8", "c16"))
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Parameter:
     """One C parameter.
 
@@ -73,16 +73,29 @@ class Parameter:
         return _STRUCT_CODES.get(self.dtype.str[1:], f"{self.size}s")
 
 
+Layout = tuple[tuple[int, int, bool], ...]
+"""What compiled code says of each parameter: its offset, its size, and whether it is known to be a pointer."""
+
+
+class Place(NamedTuple):
+    """Bytes of the argument block that one value fills: all of argument `position`, or else a member of it."""
+
+    offset: int
+    parameter: Parameter
+    position: int
+    whole: bool = True
+
+
 class Signature:
-    """Parameters in order, each at its natural alignment: the layout that CUDA, HIP and the CPU share."""
+    """Parameters in order: at a driver's offsets, or else at the natural ones, which CUDA, HIP and the CPU share."""
 
-    __slots__ = ("numbers_only", "offsets", "pack", "parameters", "pointers", "size")
+    __slots__ = ("numbers_only", "offsets", "pack", "parameters", "places", "pointers", "size")
 
-    def __init__(self, parameters: Iterable[Parameter]) -> None:
+    def __init__(self, parameters: Iterable[Parameter], at: Sequence[int] = ()) -> None:
         self.parameters = tuple(parameters)
-        offsets, layout, end = [], "<", 0
+        offsets, layout, end = list[int](), "<", 0
         for parameter in self.parameters:
-            padding = -end % parameter.alignment
+            padding = at[len(offsets)] - end if at else -end % parameter.alignment
             offsets.append(end + padding)
             layout += f"{padding}x{parameter.struct_code}" if padding else parameter.struct_code
             end += padding + parameter.size
@@ -92,6 +105,7 @@ class Signature:
                 "Pass large values in a buffer."
             )
         self.offsets = tuple(offsets)
+        self.places = tuple(map(Place, offsets, self.parameters, range(len(offsets))))
         self.size = end
         self.pack = struct.Struct(layout).pack
         self.pointers = tuple((i, p.dtype, not p.const) for i, p in enumerate(self.parameters) if p.pointer)
@@ -113,10 +127,10 @@ class Signature:
             raise FormatError(f"{reprlib.repr(data)} is not a kernel signature: {error}") from None
 
     def __reduce__(self) -> tuple[type[Signature], tuple[Any, ...]]:
-        return Signature, (self.parameters,)
+        return Signature, (self.parameters, self.offsets)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Signature) and self.parameters == other.parameters
+        return isinstance(other, Signature) and (self.parameters, self.offsets) == (other.parameters, other.offsets)
 
     def __hash__(self) -> int:
         return hash(self.parameters)

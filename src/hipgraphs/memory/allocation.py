@@ -44,8 +44,8 @@ class Allocation:
     """`owner` keeps the memory alive: it is freed when the last holder of that object lets go."""
 
     __slots__ = (
-        "address", "closed", "device", "home", "name", "nbytes", "origin", "owner", "pitched", "pooled",
-        "readonly", "space",
+        "address", "closed", "device", "form", "home", "name", "nbytes", "origin", "owner", "pitched",
+        "pooled", "readonly", "space",
     )  # fmt: skip
 
     def __init__(
@@ -75,6 +75,7 @@ class Allocation:
         self.readonly = readonly
         self.name = name
         self.closed = False
+        self.form: tuple[tuple[int, ...], np.dtype[Any]] | None = None  # the shape and dtype of a placeholder
 
     def __getstate__(self) -> object:
         if self.origin == "real":  # a copy would have this address, and not keep the memory there alive

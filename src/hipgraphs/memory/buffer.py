@@ -183,11 +183,30 @@ class Buffer:
     def _laid_over(self, memory: Any) -> np.ndarray[Any, Any]:
         return np.ndarray(self.shape, self.dtype, memory, self.address - self.start, self.strides)
 
-    def readable(self) -> Allocation:
-        """The allocation, if it has memory that the host can reach now."""
+    def opened(self) -> Self:
         if self.allocation.closed:
             raise GraphError(f"{self} is closed")
-        if self.allocation.origin != "real":
+        return self
+
+    def holds(self, address: int) -> bool:
+        """Whether the byte there is in an element, and not in a gap between them."""
+        rest = address - self.start
+        for count, stride in sorted(((n, abs(step)) for n, step in self.axes() if step), key=lambda axis: -axis[1]):
+            rest -= min(rest // stride, count - 1) * stride
+        return self.start <= address < self.end and not rest
+
+    def at(self, address: int, owner: object) -> Buffer:
+        """A buffer just like this one at another address, in memory that `owner` keeps."""
+        like, below = self.allocation, self.address - self.start
+        memory = Allocation(
+            address - below, self.end - self.start, like.space, like.device, owner=owner, home=like.home,
+            pooled=like.pooled, readonly=like.readonly,
+        )  # fmt: skip
+        return Buffer(memory, below, self.shape, self.dtype, self.strides)
+
+    def readable(self) -> Allocation:
+        """The allocation, if it has memory that the host can reach now."""
+        if self.opened().allocation.origin != "real":
             raise GraphError(f"{self} has no memory of its own")
         return self.allocation
 
@@ -245,6 +264,10 @@ def whole(allocation: Allocation, shape: Shape, dtype: np.dtype[Any]) -> Buffer:
     return Buffer(allocation, 0, shape, dtype, (*packed_strides(shape[:-1], pitch), dtype.itemsize))
 
 
+def all_bytes(allocation: Allocation) -> Buffer:
+    return Buffer(allocation, 0, (allocation.nbytes,), np.dtype("u1"))
+
+
 def placeholder(
     shape: int | Shape,
     dtype: DTypeLike = "uint8",
@@ -260,4 +283,6 @@ def placeholder(
     rows = pitched_rows(shape, dtype, space) if pitched else None
     if rows is not None:
         nbytes = (rows[0] + -rows[0] % PLACEHOLDER_PITCH_ALIGNMENT) * rows[1]
-    return whole(Allocation.modelled(nbytes, space, device, pitched=rows, name=name), shape, dtype)
+    allocation = Allocation.modelled(nbytes, space, device, pitched=rows, name=name)
+    allocation.form = shape, dtype
+    return whole(allocation, shape, dtype)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hipgraphs import hooks
-from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.errors import ArgumentError
 from hipgraphs.memory import dlpack
 from hipgraphs.memory.allocation import Allocation, Home, Space, check_request
 from hipgraphs.memory.buffer import Buffer, as_dtype
@@ -64,10 +64,8 @@ class ForeignArray(NamedTuple):
 
 
 def as_buffer(source: Any) -> Buffer:
-    """`source` as an open buffer that keeps it alive."""
+    """`source` as a buffer that keeps it alive."""
     if isinstance(source, Buffer):
-        if source.allocation.closed:
-            raise GraphError(f"{source} is closed")
         return source
     array = foreign_array(source)
     buffer: Buffer = hooks.locate_array(array) if array.vendors or hooks.a_device_is_open else array.buffer()
@@ -105,7 +103,7 @@ def _from_dlpack(source: Any) -> ForeignArray:
     device_type, ordinal = map(int, source.__dlpack_device__())  # the capsule may call pinned memory plain
     if device_type not in _PLACES:
         raise ArgumentError(f"it is on a device of DLPack type {device_type}, not on the host, CUDA or ROCm")
-    capsule = _capsule(source)
+    capsule = capsule_of(source)
     tensor, readonly = dlpack.tensor_in(capsule)
     dtype, shape = dlpack.dtype_of(tensor.code, tensor.bits, tensor.lanes), tuple(tensor.shape[: tensor.ndim])
     strides = packed_strides(shape, dtype.itemsize)
@@ -117,7 +115,7 @@ def _from_dlpack(source: Any) -> ForeignArray:
     return ForeignArray(address, shape, strides, dtype, readonly, Loan(capsule), space, vendors, place)
 
 
-def _capsule(source: Any) -> object:
+def capsule_of(source: Any) -> object:
     """PyTorch and CuPy are asked not to touch any stream: that would break a capture, and nothing runs yet."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(source, torch.Tensor):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from itertools import accumulate
 
 from hipgraphs.memory.buffer import Buffer
 
@@ -37,3 +39,20 @@ def all_accesses(parts: Iterable[list[Access] | None]) -> list[Access] | None:
 
 def buffer_accesses(buffers: Iterable[Buffer], writes: bool) -> list[Access]:
     return [run for b in buffers if b.end > b.start for run in strided_accesses(b.address, b.axes(), writes)]
+
+
+class Ranges:
+    """Ranges of addresses, as their starts in order and the furthest that any up to each reaches."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int]]) -> None:
+        self._ranges = sorted(set(ranges))
+        self.starts = [start for start, _ in self._ranges]
+        self.reaches = list(accumulate((end for _, end in self._ranges), max))
+
+    def meet(self, start: int, end: int) -> bool:
+        before = bisect_left(self.starts, end)
+        return before > 0 and self.reaches[before - 1] > start
+
+    def meeting(self, start: int, end: int) -> list[tuple[int, int]]:
+        nearby = self._ranges[bisect_right(self.reaches, start) : bisect_left(self.starts, end)]
+        return [found for found in nearby if found[1] > start]

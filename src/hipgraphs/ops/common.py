@@ -24,7 +24,7 @@ def check_graph(graph: object) -> None:
 def reachable(label: str, given: Any) -> Buffer | Param:
     """`given` as a buffer that a kernel can use, or as the parameter that holds one."""
     with blaming(label):
-        buffer = as_buffer(value_of(given))
+        buffer = as_buffer(value_of(given)).opened()
     if buffer.space == "pageable":
         raise ArgumentError(f"a GPU cannot reach {label}, {buffer}; copy it with device.array(), or use pinned memory")
     return given if isinstance(given, Param) else buffer

@@ -40,7 +40,7 @@ def _piece(step: Step, device: int) -> Copy | Fill | None:
     op = step.op
     if not isinstance(op, Memcpy | Memset) or step.name is not None or op.params:
         return None
-    if any(buffer.space == "device" and buffer.allocation.device != device for buffer in op.operands):
+    if any(buffer.space == "device" and buffer.allocation.device != device for buffer in op.values):
         return None
     if isinstance(op, Memset):
         nbytes = op.width * op.element_size

@@ -68,4 +68,4 @@ class _Passes:
 
     def _with_bodies_done(self, op: Op) -> Op:
         bodies = tuple(self.run(body, in_child=op.kind == "child") for body in op.bodies)
-        return op.changed(graph=bodies[0]) if op.kind == "child" else op.changed(bodies=bodies)
+        return op.with_bodies(bodies)

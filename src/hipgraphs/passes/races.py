@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 import attrs
-import numpy as np
 
 from hipgraphs.checks import as_int
+from hipgraphs.graph.aliasing import unordered_pairs
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
-from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.buffer import Buffer, all_bytes
 from hipgraphs.memory.ranges import Access
-from hipgraphs.passes.conflicts import missing_edges
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -72,36 +69,7 @@ def find_races(graph: Any, *, limit: int | None = 100) -> list[Race]:
     """
     snapshot = snapshot_of(graph)
     most = None if limit is None else as_int("limit", limit, 1, 2**63 - 1)
-    return list(islice(_races(snapshot, snapshot, ()), most))
-
-
-def _races(top: Snapshot, graph: Snapshot, prefix: Path) -> Iterator[Race]:
-    for source, target in _missing_edges(graph):
-        yield _race(top, (*prefix, source), (*prefix, target))
-    for index in graph.nested:
-        for step, body in graph.body_paths(index):
-            yield from _races(top, body, prefix + step)
-
-
-def _missing_edges(graph: Snapshot) -> Iterator[tuple[int, int]]:
-    order = _program_order(graph)
-    place = dict(zip(order, range(len(order)), strict=True))
-    parents = [[place[source] for source in graph.dependencies[index]] for index in order]
-    accesses = [_known_accesses(graph.ops[index]) for index in order]
-    return ((order[source], order[target]) for source, target in missing_edges(parents, accesses))
-
-
-def _program_order(graph: Snapshot) -> list[int]:
-    """Creation order as far as the edges allow, since that is the order that the author had in mind."""
-    waiting = list(map(len, graph.dependencies))
-    ready, order = [index for index, count in enumerate(waiting) if not count], []
-    while ready:
-        order.append(heapq.heappop(ready))
-        for successor in graph.successors[order[-1]]:
-            waiting[successor] -= 1
-            if not waiting[successor]:
-                heapq.heappush(ready, successor)
-    return order
+    return [_race(snapshot, *pair) for pair in islice(unordered_pairs(snapshot, _known_accesses), most)]
 
 
 def _known_accesses(op: Op) -> list[Access]:
@@ -115,11 +83,12 @@ def _race(top: Snapshot, source: Path, target: Path) -> Race:
     a, b = _conflict(_known_accesses(top.op_at(source)), _known_accesses(top.op_at(target)))
     paths = _innermost(top, source, a), _innermost(top, target, b)
     start, end = max(a[0], b[0]), min(a[1], b[1])
-    operands = map(value_of, top.op_at(paths[0]).operands)
+    operands = map(value_of, top.op_at(paths[0]).values)
     allocations = (operand.allocation for operand in operands if isinstance(operand, Buffer))
     memory = next(memory for memory in allocations if 0 <= start - memory.address < memory.nbytes)
-    whole = Buffer(memory, 0, (memory.nbytes,), np.dtype("u1"))
-    return Race(top, paths, (a[2], b[2]), whole, start - memory.address, end - memory.address, (source, target))
+    return Race(
+        top, paths, (a[2], b[2]), all_bytes(memory), start - memory.address, end - memory.address, (source, target)
+    )
 
 
 def _conflict(first: list[Access], second: list[Access]) -> tuple[Access, Access]:

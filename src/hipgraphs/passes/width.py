@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 
+from hipgraphs.checks import warn
 from hipgraphs.errors import PerformanceWarning
 from hipgraphs.graph.snapshot import Snapshot
 
 MAX_LANES = 64
 
 
-def warn_if_wide(graph: Snapshot, stacklevel: int) -> None:
+def warn_if_wide(graph: Snapshot) -> None:
     if width := _excessive_width(graph):
-        warnings.warn(
+        warn(
             f"this graph has {width:,} nodes side by side, which a GPU can run several times slower than a few "
             "chains. Instantiate hipgraphs.optimize(graph) instead.",
             PerformanceWarning,
-            stacklevel=stacklevel + 1,
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from hipgraphs.backends.protocol import Changes
 from hipgraphs.errors import GraphError
@@ -15,46 +15,43 @@ from hipgraphs.graph.validity import (
     copies_pageable,
 )
 from hipgraphs.memory.allocation import Allocation
+from hipgraphs.runtime.audit import check_pointers
 from hipgraphs.runtime.device import Device
-
-Owners = dict[Allocation, object]
-"""What keeps each allocation's memory alive, even if its buffer is closed."""
+from hipgraphs.runtime.live_graph import LiveGraph
 
 
-def admit(graph: Snapshot, device: Device) -> Owners:
+def admit(graph: Snapshot, device: Device) -> None:
     if graph.device != device.ordinal:
         raise GraphError(
             f"the graph was made for device {graph.device}, not {device}; make it with Graph(device={device.ordinal})"
         )
-    owners = owners_of(graph.allocations)
-    doubtful = graph.all_op_types & {HostCall, Opaque} or any(_memory_fault(memory, device) for memory in owners)
+    doubtful = graph.all_op_types & {HostCall, Opaque} or any(_memory_fault(m, device) for m in graph.allocations)
     for path, _, op in graph.walk() if doubtful else ():
-        if not op.bodies and (fault := op_fault(op, device)):
+        if not op.bodies and (fault := _op_fault(op, device, lambda _: False)):
             raise GraphError(f"{graph.describe(path)}: {fault}")
     check_structure(graph)
-    return owners
+    check_pointers(graph, device)
 
 
-def admit_changes(changes: Changes, graph: Callable[[], Snapshot]) -> None:
-    """What cannot be told from a changed node alone. The whole graph is looked at only if the change could matter."""
+def admit_changes(changes: Changes, live: LiveGraph, device: Device, changed: Callable[[], Snapshot]) -> None:
+    """The whole graph is looked at only if a change could matter to more than its node."""
+    matters = False
     for path, (old, new) in changes.items():
-        if gains_scratch(old, new) or isinstance(new, SetCondition) or (len(path) > 1 and copies_pageable(new)):
-            check_structure(graph().replaced({path: op for path, (_, op) in changes.items()}))
-            return
+        if fault := _op_fault(new, device, live.holds):
+            raise GraphError(f"{live.describe(path)}: {fault}")
+        matters |= gains_scratch(old, new) or isinstance(new, SetCondition) or (len(path) > 1 and copies_pageable(new))
+    if matters:
+        check_structure(changed())
 
 
-def owners_of(allocations: Iterable[Allocation]) -> Owners:
-    return {allocation: allocation.owner for allocation in allocations}
-
-
-def op_fault(op: Op, device: Device, admitted: Iterable[Allocation] = ()) -> str | None:
+def _op_fault(op: Op, device: Device, admitted: Callable[[Allocation], bool]) -> str | None:
     if isinstance(op, Opaque):
         return "hipgraphs does not model this kind of node, so it can be checked but not run"
     if isinstance(op, HostCall) and op.fn is None:
         return f"its function {op.label} is known only by name; supply it before instantiating"
     if isinstance(op, HostCall) and scratch_of(op):
         return "a host function cannot reach scratch memory; copy what it needs to pinned memory"
-    faults = (_memory_fault(memory, device) for memory in allocations_of(op) if memory not in admitted)
+    faults = (_memory_fault(memory, device) for memory in allocations_of(op) if not admitted(memory))
     return next(filter(None, faults), None)
 
 

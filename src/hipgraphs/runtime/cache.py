@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 import attrs
 
 from hipgraphs.checks import as_int
-from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.errors import GraphError
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.snapshot import snapshot_of
-from hipgraphs.runtime.cache_key import Key, key_of
-from hipgraphs.runtime.device import Device
+from hipgraphs.graph.snapshot import Snapshot, snapshot_of
+from hipgraphs.kernels.attributes import ATTRIBUTES
+from hipgraphs.runtime.device import Device, as_device
 from hipgraphs.runtime.executable import Executable
+from hipgraphs.update.plan import Plan, plan
 
 _EVICTIONS_REMEMBERED = 1024
 
@@ -34,14 +35,40 @@ class CacheStats:
     reasons: Mapping[str, int]
 
 
+@attrs.frozen(cache_hash=True)
+class Key:
+    """A graph's shape. Which executables of that shape can become it is for the rules to say."""
+
+    wiring: Hashable
+    nodes: tuple[tuple[type, Hashable, tuple[Key, ...]], ...]
+
+    def difference(self, other: Key) -> tuple[int, str]:
+        """How far two unequal keys agree, and the first thing in which they do not."""
+        if len(self.nodes) != len(other.nodes):
+            return 0, "node count"
+        if self.wiring != other.wiring:
+            return 1, "edges"
+        index = next(index for index, node in enumerate(self.nodes) if node != other.nodes[index])
+        (kind, _, bodies), (other_kind, _, others) = self.nodes[index], other.nodes[index]
+        if kind is not other_kind:
+            return 2 + 2 * index, "node type"
+        inner = [ours.difference(theirs)[1] for ours, theirs in zip(bodies, others, strict=False) if ours != theirs]
+        return 3 + 2 * index, kind.__name__.lower() + (f": {inner[0]}" if inner else " form")
+
+
+def _key_of(graph: Snapshot, device: Device) -> Key:
+    wiring = graph.sources, graph.targets, frozenset(graph.edge_kinds.items()), graph.exit_order, graph.device
+    form_of = device.backend.form_of
+    nodes = [(type(op), form_of(op), tuple([_key_of(body, device) for body in op.bodies])) for op in graph.ops]
+    return Key(wiring, tuple(nodes))
+
+
 class ExecutableCache:
     """At most `capacity` idle executables on `device`. The one that has been idle longest goes first."""
 
     def __init__(self, device: Device, capacity: int = 32, *, priorities: bool = False) -> None:
-        if not isinstance(device, Device):
-            raise ArgumentError(f"expected a device from hipgraphs.device(), not {device!r}")
-        self.device, self.capacity, self._priorities = device, as_int("capacity", capacity, 1, 2**31), priorities
-        self._vendors = {profile.vendor for profile in device.backend.profiles}
+        self.device, self._priorities = as_device(device), priorities
+        self.capacity = as_int("capacity", capacity, 1, 2**31)
         self._lock = threading.Lock()
         self._idle: dict[Key, list[Executable]] = {}
         self._by_age: dict[Executable, Key] = {}
@@ -56,16 +83,19 @@ class ExecutableCache:
 
         It is out of the cache meanwhile, so nothing can evict it. Launches may still be in flight at the block's end.
         """
-        key = key_of(snapshot_of(graph), self._vendors)
+        snapshot = snapshot_of(graph)
+        key = _key_of(snapshot, self.device)
         with self._lock:
-            exe = self._take(key)
-            reason = "" if exe else self._why_missing(key)
+            exe, way = self._take(key, snapshot)
+            reason = "" if exe else self._why_missing(key, way)
             self._leased[key] += 1
         try:
-            if exe is None:
+            if exe is None or way is None:
                 exe, outcome = Executable(graph, self.device, priorities=self._priorities), "misses"
             else:
-                outcome = "renewals" if exe.become(graph).method == "instantiate" else "hits"
+                with exe._exclusive():
+                    outcome = "renewals" if exe._carry_out(way).method == "instantiate" else "hits"
+            del way  # it holds the graph before
             with self._lock:
                 self._counts[outcome] += 1
                 self._reasons.update([reason] if reason else ())
@@ -73,21 +103,30 @@ class ExecutableCache:
         finally:
             self._end_lease(key, exe)
 
-    def _take(self, key: Key, at: int = -1) -> Executable | None:
-        if key not in self._idle:
-            return None
-        exe = self._idle[key].pop(at)
-        del self._by_age[exe]
+    def _take(self, key: Key, graph: Snapshot) -> tuple[Executable | None, Plan | None]:
+        """The latest executable of this shape that the rules let become `graph`; or else the last plan that failed."""
+        way = None
+        for exe in reversed(self._idle.get(key, ())):
+            if (way := plan(exe.snapshot(), graph, exe._profiles)).pairing is not None:
+                return self._remove(exe), way
+        return None, way
+
+    def _remove(self, exe: Executable) -> Executable:
+        self._idle[key := self._by_age.pop(exe)].remove(exe)
         if not self._idle[key]:
             del self._idle[key]
         return exe
 
-    def _why_missing(self, key: Key) -> str:
+    def _why_missing(self, key: Key, way: Plan | None) -> str:
         if key in self._leased:
             return "in use"
         if hash(key) in self._evicted:
             return "evicted"
-        return max(map(key.difference, [*self._idle, *self._leased]), default=(0, "empty"))[1]
+        if way is None:
+            return max(map(key.difference, [*self._idle, *self._leased]), default=(0, "empty"))[1]
+        finding = way.verdict.refusal or way.verdict.hazards[0]
+        field = finding.changes[0].field
+        return f"{finding.rule.kind or 'graph'} {'attributes' if field in ATTRIBUTES else field}"
 
     def _end_lease(self, leased: Key, exe: Executable | None) -> None:
         key = None if exe is None else self._present_key(exe)
@@ -98,8 +137,8 @@ class ExecutableCache:
                 self._idle.setdefault(key, []).append(exe)
                 self._by_age[exe] = key
             if len(self._by_age) > self.capacity:
-                oldest = next(iter(self._by_age.values()))
-                unwanted = self._take(oldest, 0)
+                unwanted, oldest = next(iter(self._by_age.items()))
+                self._remove(unwanted)
                 self._evicted.append(hash(oldest))
                 self._counts["evictions"] += 1
         if unwanted is not None:
@@ -108,8 +147,8 @@ class ExecutableCache:
     def _present_key(self, exe: Executable) -> Key | None:
         """Its holder may have changed it. None if it is closed, or has disabled nodes, which would stay so."""
         try:
-            with exe._exclusive() as instance:
-                return None if instance.live.disabled else key_of(instance.live.snapshot(), self._vendors)
+            with exe._exclusive() as live:
+                return None if live.disabled else _key_of(live.template(), self.device)
         except GraphError:
             return None
 

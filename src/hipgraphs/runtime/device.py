@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import numpy as np
 
 from hipgraphs.backends.callbacks import raise_failure, this_thread
 from hipgraphs.backends.protocol import Backend
 from hipgraphs.checks import Unique
+from hipgraphs.errors import ArgumentError
 from hipgraphs.memory.allocation import Allocation, Space, check_request
 from hipgraphs.memory.buffer import Buffer, as_dtype, host_values, pitched_rows, whole
 from hipgraphs.memory.strides import Shape, as_shape
+from hipgraphs.runtime.capture import Capture, Signatures
 from hipgraphs.runtime.retirement import Retirement
 from hipgraphs.runtime.stream import Stream
+from hipgraphs.runtime.wrapping import wrap
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
-
-    from hipgraphs.runtime.capture import Capture
-    from hipgraphs.runtime.importing import Signatures
 
 
 class Device(Unique):
     """Made by `hipgraphs.device`."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, open_device: Callable[[str], Device]) -> None:
+        self.backend, self.open_device = backend, open_device
         self.default_stream = backend.create_stream(blocking=True)
         self.retirement = Retirement(backend)
         self.uses_other_streams = False
         self.captures: set[Stream] = set()
+        self.rebinders: WeakSet[Any] = WeakSet()
+        """The executables that may hold buffers which their launches have replaced."""
 
     @property
     def kind(self) -> str:
@@ -109,8 +113,6 @@ class Device(Unique):
 
     def wrap(self, array: Any, *, name: str | None = None) -> Buffer:
         """Another library's array as a buffer, with no copy. The CPU device takes host arrays as its own memory."""
-        from hipgraphs.runtime.wrapping import wrap
-
         return wrap(self, array, name)
 
     def capture(self, stream: Any = None, *, signatures: Signatures | None = None) -> Capture:
@@ -118,8 +120,6 @@ class Device(Unique):
 
         `signatures` is as for `import_graph`.
         """
-        from hipgraphs.runtime.capture import Capture
-
         return Capture(self, stream, signatures)
 
     def stream(self) -> Stream:
@@ -132,6 +132,8 @@ class Device(Unique):
         self.after_waiting()
 
     def after_waiting(self) -> None:
+        for executable in [exe for exe in list(self.rebinders) if exe._has_replaced()] if self.rebinders else ():
+            executable.recall()
         self.retirement.release_finished()
         raise_failure(self.backend.failures)
 
@@ -163,3 +165,9 @@ class Device(Unique):
 
     def __repr__(self) -> str:
         return f"{self.kind}:{self.ordinal} ({self.name})"
+
+
+def as_device(given: object) -> Device:
+    if not isinstance(given, Device):
+        raise ArgumentError(f"expected a device from hipgraphs.device(), not {given!r}")
+    return given

@@ -9,11 +9,18 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Iterator
+from itertools import chain
 
 from hipgraphs import hooks
+from hipgraphs.backends.gpu.queries import current_ordinal
 from hipgraphs.backends.protocol import Backend
 from hipgraphs.errors import ArgumentError, DeviceError, Error, GraphError
-from hipgraphs.runtime.device import Device
+from hipgraphs.graph.snapshot import Snapshot
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.foreign import ForeignArray
+from hipgraphs.runtime.device import Device, as_device
+from hipgraphs.runtime.wrapping import known_to
 from hipgraphs.update.profiles import VENDORS, find_profile
 
 KINDS = ("hip", "cuda", "cpu")
@@ -44,13 +51,21 @@ def device(name: str | None = None, *, driver: str | None = None, seed: int | No
     key = match[1], int(match[2] or 0), driver and find_profile(driver).name, seed
     with _opening:
         if key not in _opened:
-            _opened[key] = Device(_open(*key))
+            _opened[key] = Device(_open(*key), device)
             hooks.a_device_is_open = True
         return _opened[key]
 
 
-def open_devices() -> list[Device]:
-    return list(_opened.values())
+def device_for(graph: Snapshot, given: Device | None) -> Device:
+    """The device that was given, or else the one that made the graph's memory or captured it, or else the best."""
+    if given is not None:
+        return as_device(given)
+    homes = (memory.home for memory in graph.allocations if memory.space != "pageable")
+    home = (
+        next((home for home in chain(homes, (s.home for s in graph.captures)) if isinstance(home, Device)), None)
+        or device()
+    )
+    return home if home.ordinal == graph.device else device(f"{home.kind}:{graph.device}")
 
 
 @functools.cache
@@ -90,3 +105,20 @@ def _finish() -> None:
     finally:
         for opened in devices:
             opened.backend.finalizers.stopped = True
+
+
+def placed(array: ForeignArray) -> Buffer:
+    """Where no driver can be asked, the array's own word stands, which is enough to check and draw a graph."""
+    for home in _possible_homes(array):
+        with contextlib.suppress(DeviceError):
+            if (buffer := known_to(home, array)) is not None:
+                return buffer
+    return array.buffer()
+
+
+def _possible_homes(array: ForeignArray) -> Iterator[Device]:
+    """A device is opened only for memory that is said to be a GPU's."""
+    yield from (home for home in list(_opened.values()) if home.kind in array.vendors or not array.vendors)
+    for kind in array.vendors:
+        with contextlib.suppress(DeviceError):
+            yield device(f"{kind}:{current_ordinal(kind) if array.ordinal is None else array.ordinal}")

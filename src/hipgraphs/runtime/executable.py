@@ -1,57 +1,86 @@
-"""A graph that is ready to launch."""
+"""A graph that is ready to launch.
+
+Its graph is the truth. A driver's program that may have been left half changed is dropped, and made anew when needed.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from hipgraphs.checks import Unique
-from hipgraphs.errors import ArgumentError, GraphError, UpdateError
+import attrs
+import numpy as np
+
+from hipgraphs.backends.protocol import Program, Refused
+from hipgraphs.checks import Unique, blaming
+from hipgraphs.errors import GraphError
+from hipgraphs.graph.aliasing import possible_accesses, refuse_new_races
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import Expression, Param
+from hipgraphs.graph.pointers import given_to
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
+from hipgraphs.memory.buffer import Buffer
 from hipgraphs.passes.width import warn_if_wide
 from hipgraphs.runtime import discovery
+from hipgraphs.runtime.admission import admit, admit_changes
 from hipgraphs.runtime.device import Device
-from hipgraphs.runtime.directory import Directory, can_disable
-from hipgraphs.runtime.fast_path import FastPath
-from hipgraphs.runtime.instance import Instance
-from hipgraphs.runtime.transition import Transition, become, checked_update
-from hipgraphs.update.check import check_setter, setter_is_sound
+from hipgraphs.runtime.disagreement import report_disagreement
+from hipgraphs.runtime.extents import Extents
+from hipgraphs.runtime.launcher import Launcher
+from hipgraphs.runtime.launches import Launches
+from hipgraphs.runtime.live_graph import LiveGraph, can_disable
+from hipgraphs.runtime.stream import Stream, stream_handle
+from hipgraphs.update.plan import Changes, Plan, can_patch, plan, plan_update, require_setter
+from hipgraphs.update.profiles import find_profile
 from hipgraphs.update.verdict import Verdict
 
+_NO_STREAM = object()
 
-class Executable(FastPath, Unique):
+
+class Executable(Launcher, Unique):
     """Made by `Graph.instantiate`. It keeps alive all that it uses, and no failure leaves it half changed.
 
     A node is given by its name, or as a node of the present graph or of the first.
     """
 
+    _live: LiveGraph | None = None
+    _busy = False
+
     def __init__(self, graph: Graph, device: Device | None = None, *, priorities: bool = False) -> None:
         snapshot = snapshot_of(graph)
-        if device is not None and not isinstance(device, Device):
-            raise ArgumentError(f"expected a device from hipgraphs.device(), not {device!r}")
-        self._directory = Directory()
-        super().__init__(Instance(snapshot, device or _device_for(snapshot), bool(priorities)))
-        if self.device.kind != "cpu":
-            warn_if_wide(snapshot, stacklevel=4)
+        self.device = device = discovery.device_for(snapshot, device)
+        self._priorities, self._profiles = bool(priorities), device.backend.profiles
+        if priorities:
+            self._profiles = tuple(find_profile(profile.name, True) for profile in self._profiles)
+        self._lock, self._launches, self._stream = threading.RLock(), Launches(device), _NO_STREAM
+        self._extents: Extents | None = None
+        admit(snapshot, device)
+        live = LiveGraph(snapshot)
+        self._program: Program | None = self._instantiate(snapshot, frozenset())
+        self._live = live
+        if device.kind != "cpu":
+            warn_if_wide(snapshot)
 
     def snapshot(self) -> Snapshot:
-        with self._exclusive() as instance:
-            self._catch_up(instance)
-            return instance.live.snapshot()
+        with self._exclusive() as live:
+            return live.snapshot()
 
     @property
     def graph(self) -> Graph:
         """A copy of the graph that the next launch would run."""
-        with self._exclusive() as instance:
-            copy = Graph.from_snapshot(self.snapshot())
-            instance.live.places.update((node, [(node.index,)]) for node in copy.nodes)
+        with self._exclusive() as live:
+            copy = Graph.from_snapshot(live.snapshot())
+            live.copies.update((node, ((node.index,),)) for node in copy.nodes)
             return copy
 
     @property
     def params(self) -> dict[str, Any]:
         """The present value of each parameter."""
-        return {name: param.value for name, param in self.snapshot().params.items()}
+        with self._exclusive() as live:
+            return {name: live.param(name).value for name in live.users}
 
     def update(self, new: Graph) -> Verdict:
         """Run `new` from now on, with its parameters' values.
@@ -59,43 +88,41 @@ class Executable(FastPath, Unique):
         Raises `UpdateError`, before the driver is touched, unless the driver would accept it and get it right.
         """
         graph = snapshot_of(new, "the new graph")
-        with self._exclusive() as instance:
-            self._catch_up(instance)
-            self._forget_params()
-            return checked_update(instance, self._directory, graph)
+        with self._exclusive() as live:
+            return self._carry_out(plan_update(live.snapshot(), graph, self._profiles)).verdict
 
-    def become(self, new: Graph) -> Transition:
-        """Run `new` from now on, by the cheapest sound way, and say which that was. It is never refused."""
+    def become(self, new: Graph) -> Plan:
+        """Run `new` from now on, by the cheapest sound way, and say which that was.
+
+        No graph that could be instantiated is refused. Any other raises as `instantiate` would, and changes nothing.
+        """
         graph = snapshot_of(new, "the new graph")
-        with self._exclusive() as instance:
-            self._catch_up(instance)
-            self._forget_params()
-            return become(instance, self._directory, graph)
+        with self._exclusive() as live:
+            return self._carry_out(plan(live.snapshot(), graph, self._profiles))
 
     def change(self, node: Node | str, /, **changes: Any) -> None:
         """Change one node, as `Graph.change` does. Raises `UpdateError` unless the driver would get that right."""
-        with self._exclusive() as instance:
-            self._catch_up(instance)
-            live = instance.live
-            path = self._directory.find(live, node)
-            old = live.op_at(path)
-            try:
-                op = old.changed(**changes)
-                _check_params(instance, path, op)
-            except GraphError as error:
-                raise type(error)(f"{live.describe(path)}: {error}") from None
+        with self._exclusive() as live:
+            path = live.find(node)
+            with blaming(live.describe(path)):
+                op = (old := live.op_at(path)).changed(**changes)
+                for param in op.params:
+                    alone = all(user[: len(path)] == path for user in live.users.get(param.name, ()))
+                    if not alone and not param.agrees_with(known := live.param(param.name)):
+                        raise GraphError(f"{param!r} disagrees with {known!r}; one name has one value and one range")
             if op.bodies or op.kind in ("alloc", "free"):
-                self._forget_params()
-                checked_update(instance, self._directory, live.snapshot().replaced({path: op}))
+                refuse_new_races(graph := live.snapshot(), new := graph.replaced({path: op}), live.describe(path))
+                self._carry_out(plan_update(graph, new, self._profiles))
                 return
-            for profile in instance.profiles:
-                if not setter_is_sound(old, op, profile):
-                    raise UpdateError(
-                        check_setter(live.snapshot(), live.snapshot().replaced({path: op}), path, profile)
-                    )
-            self._forget_params(old.params + op.params)
-            instance.patch({path: op})
-            live.forget_fixed_memory()
+            require_setter(live.snapshot, path, old, op, self._profiles)
+            extents, same_params = self._extents, _buffer_params(old) == _buffer_params(op)
+            if not same_params or possible_accesses(old) != possible_accesses(op):
+                extents = extents or Extents(live)
+                self._forget_extents()
+                extents.check_change(path, old, op)
+            params = {p.name: p for p in op.params if p.name in live.values and not p.agrees_with(live.param(p.name))}
+            self._patch(live, {path: (live.template_at(path), op)}, params)
+            self._extents = extents if same_params and not (_buffer_params(op) and "kernel" in changes) else None
 
     def disable(self, *nodes: Node | str) -> None:
         """Skip these kernel, memset or memcpy nodes. Their edges still hold, and updates leave them disabled."""
@@ -105,31 +132,13 @@ class Executable(FastPath, Unique):
         self._switch(nodes, off=False)
 
     def is_enabled(self, node: Node | str) -> bool:
-        with self._exclusive() as instance:
-            return self._directory.find(instance.live, node) not in instance.live.disabled
-
-    def _switch(self, nodes: tuple[Node | str, ...], off: bool) -> None:
-        with self._exclusive() as instance:
-            self._catch_up(instance)
-            live = instance.live
-            paths = {self._directory.find(live, node) for node in nodes}
-            for path in paths:
-                if not can_disable(live.op_at(path)):
-                    raise GraphError(f"{live.describe(path)}: only kernel, memset and memcpy nodes can be disabled")
-            instance.set_disabled(live.disabled | paths if off else live.disabled - paths)
+        with self._exclusive() as live:
+            return live.find(node) not in live.disabled
 
     def close(self) -> None:
         """Give up the executable. Launches in flight finish, and then its memory is released."""
-        if self._instance is not None:
+        if self._live is not None:
             self.device.backend.finalizers.run(self._close)
-
-    def _close(self) -> None:
-        with self._lock:
-            self._take_back()
-            self._forget_params()
-            instance, self._instance, self._connected, self._stream = self._instance, None, None, None
-            if instance is not None:
-                instance.close()
 
     __del__ = close
 
@@ -140,20 +149,195 @@ class Executable(FastPath, Unique):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<{'closed ' if self._instance is None else ''}Executable on {self.device}>"
+        return f"<{'closed ' if self._live is None else ''}Executable on {self.device}>"
 
+    def recall(self, *, stream: bool = False) -> None:
+        """Let go of replaced buffers; and with `stream`, stop launching on the last one without looking at it."""
+        with contextlib.suppress(GraphError), self._exclusive():
+            self._stream = _NO_STREAM if stream else self._stream
 
-def _device_for(graph: Snapshot) -> Device:
-    """The device that made the graph's memory, or else the best one."""
-    homes = (memory.home for memory in graph.allocations if memory.space != "pageable")
-    home = next((home for home in homes if isinstance(home, Device)), None) or discovery.device()
-    return home if home.ordinal == graph.device else discovery.device(f"{home.kind}:{graph.device}")
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[LiveGraph]:
+        self.device.backend.check_usable()
+        with self._lock:
+            if self._live is None:
+                raise GraphError("the executable is closed")
+            outermost, self._busy = not self._busy, True  # a finalizer can come here in the middle of anything
+            try:
+                if outermost:
+                    self._collect(self._live)
+                yield self._live
+            finally:
+                self._busy = not outermost
+                if outermost and self._connect_to(self._program):
+                    self._arm(self._stream, self._launches.stream, self._launches.event_to_record or 0)
 
+    def _collect(self, live: LiveGraph) -> None:
+        if replaced := self._pause(live):
+            self._launches.retire(replaced)
 
-def _check_params(instance: Instance, path: Path, op: Op) -> None:
-    live = instance.live
-    for param in op.params:
-        if live.users.get(param.name, [path]) != [path] and not param.agrees_with(live.param(param.name)):
-            raise GraphError(
-                f"{param!r} disagrees with {live.param(param.name)!r}; one name has one value and one range"
+    def _instantiate(self, graph: Snapshot, disabled: frozenset[Path]) -> Program:
+        self.device.retirement.release_finished()
+        return self.device.backend.instantiate(graph, disabled, self._priorities)
+
+    def _launch(self, stream: Any, values: dict[str, Any]) -> None:
+        with self._exclusive() as live:
+            handle = stream_handle(self.device, stream)
+            if values:
+                self._assign(live, values)
+            self._program = self._program or self._instantiate(live.snapshot(), live.disabled)
+            self._stream = _NO_STREAM
+            self._launches.launch(self._program, handle)
+            self._stream = stream
+            if isinstance(stream, Stream):
+                stream.launchers.add(self)
+
+    def _set(self, values: dict[str, Any]) -> None:
+        with self._exclusive() as live:
+            self._assign(live, values)
+
+    def _assign(self, live: LiveGraph, values: Mapping[str, Any]) -> None:
+        plain = {name: v.item() if isinstance(v, np.integer | np.floating) else v for name, v in values.items()}
+        connected = self._connect_to(self._program)
+        if (
+            connected
+            and all(self._describe(n, live, self._extents, self._profiles) for n in plain)
+            and self._set_disarmed(plain)
+        ):
+            self._collect(live)
+            return
+        params = {name: live.param(name).with_value(value) for name, value in plain.items()}
+        changes, extents = live.given(params), None
+        if any(type(param.value) is Buffer for param in params.values()):
+            extents = self._extents or Extents(live)
+            extents.check_values(params, {path: op for path, (_, op) in changes.items()})
+            self._unwatch()
+            self._extents = extents
+        self._patch(live, changes, params)
+        if extents is not None and self._connect_to(self._program):
+            self._rewatch(extents)
+            self.device.rebinders.add(self)
+            for name in params:
+                self._describe(name, live, extents, self._profiles)
+
+    def _forget_extents(self) -> None:
+        self._unwatch(self._extents.rows if self._extents else ())
+        self._extents = None
+
+    def _patch(self, live: LiveGraph, changes: Changes, params: Mapping[str, Param]) -> None:
+        def graph() -> Snapshot:
+            return live.snapshot().replaced({path: op for path, (_, op) in changes.items()})
+
+        admit_changes(changes, live, self.device, graph)
+        self._forget_nodes(changes)
+        if displaced := live.displaced_by(changes, params):
+            self._launches.retire(displaced)
+        attempt = (lambda program: program.change(changes)) if can_patch(changes, self._profiles) else None
+        self._change_program(attempt, graph, live.disabled, lambda: live.apply(changes, params))
+
+    def _switch(self, nodes: tuple[Node | str, ...], off: bool) -> None:
+        with self._exclusive() as live:
+            paths = set(map(live.find, nodes))
+            for path in paths:
+                if not can_disable(live.template_at(path)):
+                    raise GraphError(f"{live.describe(path)}: only kernel, memset and memcpy nodes can be disabled")
+            disabled = live.disabled | paths if off else live.disabled - paths
+            self._change_program(
+                lambda program: program.set_disabled(disabled),
+                live.snapshot,
+                disabled,
+                lambda: setattr(live, "disabled", disabled),
             )
+
+    def _carry_out(self, way: Plan) -> Plan:
+        old, pairing, changes = self._live, way.pairing, way.changes
+        assert old is not None
+        admit(way.graph, self.device)
+        live = LiveGraph(way.graph)
+        live.follow(old, pairing)
+
+        def attempt(program: Program) -> bool:
+            assert pairing is not None
+            if changes is None:
+                return program.update(pairing, live.disabled)
+            return program.renumber(pairing) and program.change(changes) and program.set_disabled(live.disabled)
+
+        self._forget_extents()
+        self._forget_nodes(None)
+        self._launches.retire(held := (old, self._program and self._program.resources))
+        in_place = self._change_program(
+            attempt if pairing else None, live.template, live.disabled, lambda: setattr(self, "_live", live)
+        )
+        del held
+        if in_place or pairing is None:
+            return way
+        what = "the update" if changes is None else "more changes"
+        return attrs.evolve(way, method="instantiate", reason=f"the driver's executable could not take {what} soundly")
+
+    def _change_program(
+        self,
+        attempt: Callable[[Program], bool] | None,
+        graph: Callable[[], Snapshot],
+        disabled: frozenset[Path],
+        commit: Callable[[], object],
+    ) -> bool:
+        """Make the driver run `graph`, in place if `attempt` works, and then `commit`. Returns whether it worked.
+
+        Until both are done there is no program, so whatever stops this, the next launch runs what the graph says.
+        """
+        program, made, refusal = self._program, None, None
+        try:
+            if program is not None and attempt is not None:
+                self._program = None
+                try:
+                    made = program if attempt(program) else None
+                except Refused as refused:
+                    refusal = self.snapshot(), graph(), refused.answer
+                if made is None:  # its memory may be needed
+                    self._drop(program)
+                    program = None
+            made = made or self._instantiate(graph(), disabled)
+            self._program = None
+            commit()
+            self._program = made
+        finally:
+            for unused in {program, made} - {self._program, None}:
+                self._drop(unused)
+        if refusal:  # last, since a warning may be raised as an error
+            report_disagreement(self.device, self._profiles[0].name, *refusal)
+        return made is program
+
+    def _drop(self, program: Any) -> None:
+        self._launches.retire(program, program.close)
+
+    def _driver_failed(self, status: int, function: str) -> None:
+        """Some nodes may have their new values, so the program goes, and the parameters stay as they were."""
+        with self._exclusive():
+            program, self._program = self._program, None
+            try:
+                if status:
+                    self.device.backend.check(status, function)  # type: ignore[attr-defined]
+            finally:
+                if program is not None:
+                    self._drop(program)
+
+    def _close(self) -> None:
+        with self._lock:
+            if (live := self._live) is None:
+                return
+            replaced, program = self._pause(live), self._program
+            self._forget_extents()
+            self._connect_to(None)
+            self._live = self._program = None
+            self._stream = _NO_STREAM
+            if program is not None:
+                self._drop(program)
+            self._launches.retire((live, replaced))
+            self._launches.close()
+
+
+def _buffer_params(op: Op) -> list[tuple[object, str, int]]:
+    given = (
+        (where, value) for where, value in given_to(op) if isinstance(value, Expression) and type(value.value) is Buffer
+    )
+    return [(where, value.params[0].name, value.value.address) for where, value in given]

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.queries import current_ordinal
-from hipgraphs.backends.gpu.reading import GraphReader
-from hipgraphs.errors import ArgumentError, DeviceError, GraphError
+from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.graph import Graph
-from hipgraphs.kernels.declaration import StatedSignature, parse_signature
-from hipgraphs.kernels.signature import Signature
 from hipgraphs.runtime import discovery
-from hipgraphs.runtime.device import Device
+from hipgraphs.runtime.capture import Signatures, parsed_signatures, read_graph
+from hipgraphs.runtime.device import Device, as_device
 
-Signatures = Mapping[str, StatedSignature]
 _HANDLE_TYPES = {"CUgraph": "cuda", "cudaGraph_t": "cuda", "ihipGraph": "hip"}
 
 
@@ -25,7 +20,7 @@ def import_graph(source: Any, device: Device | None = None, *, signatures: Signa
     """A graph of PyTorch, CuPy or cuda.core, or a driver's handle of one, as it is now and in the driver's order.
 
     The result keeps `source` alive. `device` is by default the calling thread's. `signatures` gives kernels, by
-    name, their C parameter lists, so that their arguments can be read on HIP, and changed by name.
+    name, their C parameter lists, so that their arguments can be changed by name.
     """
     stated = parsed_signatures(signatures)
     handle, kind = _handle_of(source)
@@ -34,32 +29,9 @@ def import_graph(source: Any, device: Device | None = None, *, signatures: Signa
     if device is None:
         kind = kind or discovery.device().kind
         device = discovery.device(kind if kind == "cpu" else f"{kind}:{current_ordinal(kind)}")
-    if not isinstance(device, Device):
-        raise ArgumentError(f"expected a device from hipgraphs.device(), not {device!r}")
-    if kind not in (None, device.kind):
+    if kind not in (None, as_device(device).kind):
         raise GraphError(f"the {type(source).__name__} is a {kind} graph, which {device} cannot read")
-    return read_graph(device, handle, source, stated)
-
-
-def parsed_signatures(signatures: Signatures | None) -> dict[str, Signature]:
-    if signatures is not None and not isinstance(signatures, Mapping):
-        raise ArgumentError(f"signatures maps kernels' names to C parameter lists, unlike {signatures!r}")
-    return {name: parse_signature(stated) for name, stated in (signatures or {}).items()}
-
-
-def gpu_backend(device: Device) -> GpuBackend:
-    if not isinstance(device.backend, GpuBackend):
-        raise DeviceError("graphs are captured and imported on a GPU; on the CPU device, build one or load a file")
-    return device.backend
-
-
-def read_graph(device: Device, handle: int, owner: object, signatures: Mapping[str, Signature]) -> Graph:
-    reader: type[GraphReader]
-    if device.kind == "cuda":
-        from hipgraphs.backends.cuda.reading import CudaReader as reader
-    else:
-        from hipgraphs.backends.hip.reading import HipReader as reader
-    return Graph.from_snapshot(reader(gpu_backend(device), device, owner, signatures).read(handle))
+    return read_graph(device, handle, [source], stated)
 
 
 def _handle_of(source: Any) -> tuple[int, str | None]:

@@ -59,7 +59,7 @@ class Stream(Unique):
 
     def recall_launchers(self) -> None:
         for launcher in list(self.launchers):
-            launcher.stand_down()
+            launcher.recall(stream=True)
 
     def _release(self, handle: Handle) -> None:
         self.device.backend.finalizers.run(lambda: self.device.backend.destroy_stream(handle))

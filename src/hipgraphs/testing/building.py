@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hipgraphs.graph.launch_config import launch_config
 from hipgraphs.graph.nodes import (
     Alloc,
     Child,
@@ -19,6 +20,7 @@ from hipgraphs.graph.nodes import (
     Memset,
 )
 from hipgraphs.graph.nodes.conditional import conditional
+from hipgraphs.graph.nodes.kernel import kernel_launch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot, assemble
 from hipgraphs.memory.allocation import Allocation
@@ -161,9 +163,8 @@ class _Builder:
         buffers = [self._view(*place, 0, 4) for place in ((memory, step.slot), *inputs[:2])]
         args = (*buffers, step.salt, 2.0)[: len(function.signature.parameters)]
         grid, block = max(step.grid, step.cluster), min(step.block, function.max_threads or step.block)
-        return KernelLaunch.make(
-            function, args, grid, block, step.shared, step.cooperative, step.priority, step.cluster or None
-        )
+        config = launch_config(grid, block, step.shared, step.cooperative, step.priority, step.cluster or None)
+        return kernel_launch(function, args, config)
 
     def _memset(self, step: Step, memory: str) -> Memset:
         pitch = step.width * step.element + step.padding

@@ -163,8 +163,7 @@ class _Aligner:
         return [self._bodies[key] for key in keys]
 
     def _with_aligned_bodies(self, old: Op, new: Op, frozen: bool) -> Op:
-        bodies = self._aligned_bodies(old, new, frozen)
-        return new.changed(graph=bodies[0]) if new.kind == "child" else new.changed(bodies=tuple(bodies))
+        return new.with_bodies(tuple(filter(None, self._aligned_bodies(old, new, frozen))))
 
 
 def _relations(old: Snapshot, new: Snapshot, with_kinds: bool) -> list[Neighbours]:

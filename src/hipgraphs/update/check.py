@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Node, Snapshot, snapshot_of
 from hipgraphs.update.comparison import Comparison, Profile
@@ -38,9 +39,11 @@ def verdict_of(pair: Comparison, findings: Iterable[Finding]) -> Verdict:
     return Verdict(pair, None, tuple(hazards))
 
 
-def setter_is_sound(old: Op, new: Op, profile: Profile) -> bool:
-    """Whether the driver's setter for one node accepts this change, and gets it right, at the top level."""
-    rules = [rule for rule in profile.tests.get(("setter", new.kind), ()) if not rule.only_nested]
+def setter_is_sound(old: Op, new: Op, profile: Profile, *, nested: bool) -> bool:
+    """Whether the driver's setter for one node accepts this change, and gets it right."""
+    if type(old) is KernelLaunch is type(new) and old.config is new.config and old.kernel is new.kernel:
+        return True
+    rules = [rule for rule in profile.tests.get(("setter", new.kind), ()) if nested or not rule.only_nested]
     return type(old) is type(new) and not any(rule.test and rule.test(old, new) for rule in rules)
 
 

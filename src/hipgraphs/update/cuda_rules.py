@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hipgraphs.graph.nodes import Conditional, KernelLaunch, Memcpy, Memset
+from hipgraphs.kernels.attributes import ATTRIBUTES
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.update.result import UpdateResult as Result
 from hipgraphs.update.rule import BOTH_CALLS, Change, RuleBook, changed, changed_fields
@@ -78,7 +79,7 @@ def setter_launch(old: Any, new: Any) -> list[Change]:
     evidence="documented; only that the change is accepted is measured",
 )  # fmt: skip
 def setter_attributes(old: Any, new: Any) -> list[Change]:
-    return _config_changes(old, new, "cooperative", "priority", "cluster")
+    return _config_changes(old, new, *ATTRIBUTES)
 
 
 @BOOK.on(
@@ -195,7 +196,9 @@ DEPENDENCY_ORDER = BOOK.add(
 
 
 def _config_changes(old: Any, new: Any, *fields: str) -> list[Change]:
-    return changed_fields(old.config, new.config, *fields) if type(new) is KernelLaunch else []
+    if type(new) is not KernelLaunch or (old.config.attributes == new.config.attributes and "grid" not in fields):
+        return []
+    return [change for change in field_changes(old, new) if change.field in fields]
 
 
 def _device_change(side: str, old: Buffer, new: Buffer) -> list[Change]:

@@ -23,8 +23,8 @@ def form_key(op: Op) -> Hashable:
     """Equal for nodes that do the same with other addresses and values."""
     if type(op) is KernelLaunch:
         config = op.config
-        return op.kernel, config.block, config.cooperative, config.priority, config.cluster
-    memory = tuple((b.space, b.allocation.pooled, b.allocation.device) for b in op.operands)
+        return op.kernel, config.block, config.attributes
+    memory = tuple((b.space, b.allocation.pooled, b.allocation.device) for b in op.values)
     return op.kind, _fields(op, _VALUES), memory, _contents(op, form_key)
 
 

@@ -10,7 +10,7 @@ from hipgraphs.backends.cpu.program import CpuProgram
 from hipgraphs.backends.cpu.worker import WORKER, CpuEvent
 from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.host_memory import HostMemory
-from hipgraphs.backends.protocol import Handle
+from hipgraphs.backends.protocol import Backend, Handle
 from hipgraphs.errors import GraphError
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.memory.allocation import Space
@@ -18,7 +18,7 @@ from hipgraphs.memory.buffer import PLACEHOLDER_PITCH_ALIGNMENT
 from hipgraphs.update.comparison import Profile
 
 
-class CpuBackend:
+class CpuBackend(Backend):
     kind = "cpu"
     name = "the host's processor"
 
@@ -58,7 +58,8 @@ class CpuBackend:
     def stream_synchronize(self, stream: Handle) -> None:
         WORKER.wait(WORKER.submitted)
 
-    synchronize = stream_synchronize
+    def synchronize(self, busy_stream: Handle | None) -> None:
+        self.stream_synchronize(busy_stream)
 
     def stream_wait(self, stream: Handle, event: CpuEvent) -> None:
         """The record was submitted earlier, so it runs earlier."""

@@ -14,7 +14,7 @@ from hipgraphs.backends.compilers.host import HostKernel, compile_for_host
 from hipgraphs.backends.cpu.worker import WORKER, CpuEvent
 from hipgraphs.backends.events import event_handle
 from hipgraphs.backends.host_memory import array_at, run_memcpy, run_memset
-from hipgraphs.backends.protocol import Backend, Changes, Handle, Hotline
+from hipgraphs.backends.protocol import Backend, Changes, EntryPoints, Handle
 from hipgraphs.backends.scratch import OwnScratch
 from hipgraphs.errors import DeviceError
 from hipgraphs.graph.nodes import (
@@ -31,12 +31,13 @@ from hipgraphs.graph.nodes import (
 )
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.kernels.kernel import ImportedKernel, Kernel
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.update.comparison import Comparison
 
 
 class CpuProgram:
-    hotline: Hotline | None = None
+    entry_points: EntryPoints | None = None
     writes_left = sys.maxsize
     resources: object = None
 
@@ -84,7 +85,7 @@ class CpuProgram:
         self._disabled = disabled
         return True
 
-    def kernel_site(self, path: Path, op: Op) -> None:
+    def setter(self, path: Path, op: Op) -> None:
         return None
 
     def close(self) -> None:

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
-import struct
 from typing import Any
 
+import numpy as np
+
+from hipgraphs.backends import abi
 from hipgraphs.backends.compilers import nvrtc
 from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.cuda.program import CudaProgram
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
+from hipgraphs.backends.gpu.batches import RESULT, SECOND_RESULT, SUBJECT, call_each
 from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.errors import DeviceError
 from hipgraphs.graph.launch_config import LaunchConfig
-from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.nodes import Memcpy
 from hipgraphs.graph.snapshot import EDGE_KINDS, Path, Snapshot
-from hipgraphs.kernels.kernel import ImportedKernel, Kernel
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.signature import Layout
 from hipgraphs.memory.allocation import Space
 
 _INTERFACE_VERSION = 12080  # fixes the signatures of the functions that are called by address
-_MEMORY_TYPES = {"host": 1, "device": 2, "unified": 4}
-_COOPERATIVE, _CLUSTER_DIMENSION, _PRIORITY = 2, 4, 8
-_KERNEL_PARAMS_OFFSET = 40
-_MAX_DYNAMIC_SHARED, _NON_PORTABLE_CLUSTERS = 8, 14
 _PORTABLE_CLUSTER_BLOCKS = 8
-_PORTABLE = _ATTACH_GLOBAL = 1
+_USUAL_PARAMETERS = 16
 
 
 class CudaBackend(GpuBackend):
@@ -36,9 +36,8 @@ class CudaBackend(GpuBackend):
     to_install = "NVIDIA driver 580 or newer"
     synchronize_call = "CtxSynchronize"
     context_calls = ("CtxGetCurrent", "CtxSetCurrent")
-    extra_offset = 48
+    kernel_params, memset_params = abi.CudaKernelParams, abi.CudaMemsetParams
     end_mark = 0
-    grid_offset = 8
 
     def open(self) -> None:
         try:
@@ -76,9 +75,9 @@ class CudaBackend(GpuBackend):
             address, pitch = self.call("MemAllocPitch", *pitched, 16)
             return int(address), pitch * pitched[1], "MemFree"
         if space == "pinned":
-            return int(self.call("MemHostAlloc", nbytes, _PORTABLE)), nbytes, "MemFreeHost"
+            return int(self.call("MemHostAlloc", nbytes, abi.HOST_ALLOC_PORTABLE)), nbytes, "MemFreeHost"
         if space == "managed":
-            return int(self.call("MemAllocManaged", nbytes, _ATTACH_GLOBAL)), nbytes, "MemFree"
+            return int(self.call("MemAllocManaged", nbytes, abi.MEM_ATTACH_GLOBAL)), nbytes, "MemFree"
         return int(self.call("MemAlloc", nbytes)), nbytes, "MemFree"
 
     def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
@@ -90,66 +89,52 @@ class CudaBackend(GpuBackend):
     def compile(self, kernel: Kernel) -> Compiled:
         return nvrtc.compile_for_cuda(kernel, self.arch)
 
-    def kernel_struct(self, function: int, config: LaunchConfig) -> bytes:
-        if config.shared > self._shared_limit(function, config.shared):
-            self.c_call("FuncSetAttribute", function, _MAX_DYNAMIC_SHARED, config.shared)
-        if config.cluster and math.prod(config.cluster) > _PORTABLE_CLUSTER_BLOCKS:
-            self.c_call("FuncSetAttribute", function, _NON_PORTABLE_CLUSTERS, 1)
-        return struct.pack("<Q7I36x", function, *config.grid, *config.block, config.shared)
+    def layouts(self, function: int, symbol: str) -> list[Layout]:
+        arguments, most, failed = (function, SUBJECT, RESULT, SECOND_RESULT), _USUAL_PARAMETERS, 0
+        while not failed:  # the call fails past the last parameter
+            rows, failed = call_each(self, "FuncGetParamInfo", arguments, np.arange(most), 16, stop=True)
+            most *= 8
+        return [tuple([(offset, size, False) for offset, size in rows.view("u8").tolist() if size])]
 
-    def with_arguments(self, prototype: bytes, op: KernelLaunch) -> ctypes.Array[ctypes.c_char]:
-        """A cooperative kernel takes its arguments only as a list of pointers. So no imported one's layout matters."""
-        if not op.config.cooperative and not isinstance(op.kernel, ImportedKernel):
-            return super().with_arguments(prototype, op)
-        offsets = op.kernel.signature.offsets
-        block = ctypes.create_string_buffer(prototype + bytes(8 * len(offsets)) + op.packed)
-        pointers = ctypes.addressof(block) + len(prototype)
-        struct.pack_into("P", block, _KERNEL_PARAMS_OFFSET, pointers)
-        struct.pack_into(f"{len(offsets)}P", block, len(prototype), *(pointers + 8 * len(offsets) + o for o in offsets))
-        return block
-
-    def _shared_limit(self, function: int, wanted: int) -> int:
+    def prepare_launch(self, function: int, config: LaunchConfig) -> None:
         """A kernel must opt in to more than 48 KiB of shared memory, its static part included."""
-        return self.c_create("FuncGetAttribute", _MAX_DYNAMIC_SHARED, function) if wanted else 0
+        limit = abi.FunctionAttribute.MAX_DYNAMIC_SHARED
+        if config.shared and config.shared > self.c_create("FuncGetAttribute", limit, function):
+            self.c_call("FuncSetAttribute", function, limit, config.shared)
+        if config.cluster and math.prod(config.cluster) > _PORTABLE_CLUSTER_BLOCKS:
+            self.c_call("FuncSetAttribute", function, abi.FunctionAttribute.NON_PORTABLE_CLUSTERS, 1)
 
-    def kernel_attributes(self, config: LaunchConfig) -> list[tuple[int, bytes]]:
-        values = {
-            _COOPERATIVE: config.cooperative and (1,),
-            _PRIORITY: config.priority and (config.priority,),
-            _CLUSTER_DIMENSION: config.cluster,
-        }
-        return [(attribute, struct.pack(f"<{len(value)}i", *value)) for attribute, value in values.items() if value]
+    def takes_list(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bool:
+        return config.cooperative
 
-    def memset_call(self, op: Memset) -> NodeCall:
-        params = struct.pack("<2Q2I2Q", op.dst.address, op.pitch, op.pattern, op.element_size, op.width, op.height)
-        return NodeCall("GraphAddMemsetNode", "GraphExecMemsetNodeSetParams", (params, self.context))
+    def node_context(self) -> tuple[int, ...]:
+        return (self.context,)
 
     def memcpy_call(self, op: Memcpy) -> NodeCall:
-        params = (
-            _copy_side(op.src_type, op.src.address, op.src_pitch, op.src_rows)
-            + _copy_side(op.dst_type, op.dst.address, op.dst_pitch, op.dst_rows)
-            + struct.pack("<3Q", op.width, op.height, op.depth)
-        )
-        return NodeCall("GraphAddMemcpyNode", "GraphExecMemcpyNodeSetParams", (params, self.context))
+        params = abi.CudaCopyParams(width=op.width, height=op.height, depth=op.depth)
+        call, fields = NodeCall("Memcpy", params, self.context), op.fields()
+        for name, declared in (("dst", op.dst_type), ("src", op.src_type)):
+            side, pointer = getattr(params, name), "host" if declared == "host" else "device"
+            side.memory_type, side.pitch, side.rows = (
+                abi.MEMORY_TYPES[declared],
+                fields[f"{name}_pitch"],
+                fields[f"{name}_rows"],
+            )
+            setattr(side, pointer, fields[name])
+            call.fields[name] = side.address_of(pointer)
+        return call
 
     def add_edges(self, graph: int, sources: Any, targets: Any, kind: str) -> None:
         dependency_type, port = EDGE_KINDS[kind]
-        data = None if kind == "default" else struct.pack("3B5x", port, 0, dependency_type) * len(sources)
+        data = None if kind == "default" else bytes(abi.CudaEdgeData(port, 0, dependency_type)) * len(sources)
         self.c_call("GraphAddDependencies", graph, sources.ctypes.data, targets.ctypes.data, data, len(sources))
 
     def update_executable(self, executable: int, graph: int) -> tuple[int, int, int, int]:
-        info = ctypes.create_string_buffer(24)
-        status = self.c_status("GraphExecUpdate", executable, graph, info)
-        code, node, from_node = struct.unpack("iPP", info)
-        return status, code, node, from_node
+        status = self.c_status("GraphExecUpdate", executable, graph, info := abi.CudaUpdateInfo())
+        return status, info.code, info.node, info.from_node
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> GpuProgram:
         return CudaProgram(self, graph, disabled, priorities)
-
-
-def _copy_side(memory_type: str, address: int, pitch: int, rows: int) -> bytes:
-    host, device = (address, 0) if memory_type == "host" else (0, address)
-    return struct.pack("<32xI4x2Q16x2Q", _MEMORY_TYPES[memory_type], host, device, pitch, rows)
 
 
 @functools.cache

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import struct
 
+from hipgraphs.backends import abi
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.lowering import Lowering
 from hipgraphs.backends.protocol import Memory
-from hipgraphs.backends.scratch import scratch_of
 from hipgraphs.graph.nodes import Conditional, KernelLaunch, SetCondition
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.kernels.kernel import Kernel
 
-_MODES = {"if": 0, "while": 1, "switch": 2}
-_CONDITIONAL_NODE = 13
-_NODE_PARAMS = struct.Struct("<I12xQ2I2Q208x")  # node type; handle, mode, body count, the bodies, the context
 _SOURCE = """
 extern "C" __device__ void cudaGraphSetConditional(unsigned long long, unsigned);
 
@@ -65,17 +61,17 @@ class ConditionalLowering(Lowering):
     def add_node(self, graph: int, op: Op, path: Path) -> int:
         if not isinstance(op, Conditional):
             return super().add_node(graph, op, path)
-        form = self._conditions[op.state.address], _MODES[op.mode], len(op.bodies)
-        params = ctypes.create_string_buffer(_NODE_PARAMS.pack(_CONDITIONAL_NODE, *form, 0, self.backend.context))
+        params = abi.CudaConditionalParams(
+            type=abi.CUDA_NODE_KINDS.index("conditional"), handle=self._conditions[op.state.address],
+            mode=abi.CONDITIONAL_MODES[op.mode], count=len(op.bodies), context=self.backend.context,
+        )  # fmt: skip
         node = self.backend.c_create("GraphAddNode", graph, None, None, 0, params)
-        bodies = list((ctypes.c_uint64 * len(op.bodies)).from_address(_NODE_PARAMS.unpack_from(params)[4]))
+        bodies = list((ctypes.c_uint64 * len(op.bodies)).from_address(params.bodies))
         for number, body in enumerate(op.bodies):
             self.fill(bodies[number], body, (*path, number))
         return node
 
     def can_set(self, op: Op) -> bool:
-        if self._nested and op.kind == "memcpy" and scratch_of(op):  # the setter refuses that in a child or a body
-            return False
         return not isinstance(op, SetCondition) and super().can_set(op)
 
     def node_call(self, op: Op) -> NodeCall:
@@ -83,6 +79,6 @@ class ConditionalLowering(Lowering):
             state, dtype = op.state.address, op.flag.dtype
             flag = op.flag.reshape(1).view("u1"), dtype.itemsize, dtype.kind == "i"
             counter = self._counters[state].address if op.mode == "while" else 0
-            args = *flag, self._conditions[state], _MODES[op.mode], counter, op.limit, op.again
+            args = *flag, self._conditions[state], abi.CONDITIONAL_MODES[op.mode], counter, op.limit, op.again
             op = KernelLaunch.make(_set_condition(), args, 1, 1)
         return super().node_call(op)

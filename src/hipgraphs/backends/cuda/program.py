@@ -12,50 +12,26 @@ import attrs
 from hipgraphs.backends.cuda.conditionals import ConditionalLowering
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.program import GpuProgram
-from hipgraphs.backends.protocol import Changes, KernelSite
-from hipgraphs.graph.nodes import Empty, KernelLaunch
+from hipgraphs.backends.protocol import Changes, NodeSetter
+from hipgraphs.graph.nodes import Empty, KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.comparison import Comparison
 
 
-class _Lowering(ConditionalLowering):
-    def __init__(self, backend: GpuBackend, snapshot: Snapshot) -> None:
-        self.is_plain = True
-        self.transfers: set[int] = set()
-        super().__init__(backend, snapshot)
-
-    def fill(self, graph: int, snapshot: Snapshot, prefix: Path) -> list[int]:
-        self.is_plain &= not snapshot.edge_kinds
-        return super().fill(graph, snapshot, prefix)
-
-    def add_node(self, graph: int, op: Op, path: Path) -> int:
-        self.is_plain &= not _is_cooperative(op)
-        node = super().add_node(graph, op, path)
-        if op.kind in ("memset", "memcpy"):
-            self.transfers.add(node)
-        return node
-
-
-class _DefaultEdges(_Lowering):
-    """No other kind can touch an empty node, and the default kind waits for the most."""
-
-    def fill(self, graph: int, snapshot: Snapshot, prefix: Path) -> list[int]:
-        return super().fill(graph, attrs.evolve(snapshot, edge_kinds={}), prefix)
-
-
 class CudaProgram(GpuProgram):
-    _first: _Lowering
-
     def __init__(self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> None:
         self._emptied = disabled
-        graph = graph.replaced(dict.fromkeys(disabled, Empty()))
-        super().__init__(backend, graph, priorities, _DefaultEdges if disabled else _Lowering)
+        lowered = _with_default_edges(graph.replaced(dict.fromkeys(disabled, Empty()))) if disabled else graph
+        super().__init__(backend, lowered, priorities, ConditionalLowering)
+        self._is_plain = _is_plain(graph)
+        ops = graph.walk() if self._is_plain and graph.all_op_types & {Memset, Memcpy} else ()
+        self._transfers = {self.handles[path] for path, _, op in ops if op.kind in ("memset", "memcpy")}
 
     def set_disabled(self, disabled: frozenset[Path]) -> bool:
         if self._emptied:
             return disabled == self._emptied
-        trusted = self._first.is_plain and self._first.transfers.isdisjoint(map(self.handles.__getitem__, disabled))
+        trusted = self._is_plain and self._transfers.isdisjoint(map(self.handles.__getitem__, disabled))
         return (trusted or not disabled) and super().set_disabled(disabled)
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
@@ -67,9 +43,17 @@ class CudaProgram(GpuProgram):
     def change(self, changes: Changes) -> bool:
         return super().change({path: ops for path, ops in changes.items() if path not in self._emptied})
 
-    def kernel_site(self, path: Path, op: Op) -> KernelSite | None:
-        return None if path in self._emptied else super().kernel_site(path, op)
+    def setter(self, path: Path, op: Op) -> NodeSetter | None:
+        return None if path in self._emptied else super().setter(path, op)
 
 
-def _is_cooperative(op: Op) -> bool:
-    return type(op) is KernelLaunch and op.config.cooperative
+def _is_plain(graph: Snapshot) -> bool:
+    attributes = {op.config.attributes for op in graph.ops if type(op) is KernelLaunch}
+    cooperative = any("cooperative" in dict(found) for found in attributes)
+    return not cooperative and not graph.edge_kinds and all(map(_is_plain, graph.bodies))
+
+
+def _with_default_edges(graph: Snapshot) -> Snapshot:
+    """No other kind can touch an empty node, and the default kind waits for the most."""
+    ops = (op.with_bodies(tuple(map(_with_default_edges, op.bodies))) if op.bodies else op for op in graph.ops)
+    return attrs.evolve(graph, ops=tuple(ops), edge_kinds={})

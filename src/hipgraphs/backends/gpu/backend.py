@@ -8,42 +8,44 @@ from __future__ import annotations
 
 import ctypes
 import os
-import struct
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+from hipgraphs.backends import abi
 from hipgraphs.backends.callbacks import refuse_in_callback, run_callback
 from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.extension import native
 from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.gpu.waiting import wait
 from hipgraphs.backends.host_memory import HostMemory
-from hipgraphs.backends.protocol import Backend, Hotline, Memory
+from hipgraphs.backends.protocol import Backend, EntryPoints, Memory
 from hipgraphs.errors import DeviceError, OutOfMemoryError
 from hipgraphs.graph.launch_config import LaunchConfig
 from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
-from hipgraphs.kernels.kernel import ImportedKernel, Kernel
+from hipgraphs.kernels.imported import ImportedKernel, check_signature
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.signature import Layout
 from hipgraphs.memory.allocation import Space
 from hipgraphs.update.comparison import Profile
 from hipgraphs.update.profiles import find_profile
 
-OUT_OF_MEMORY, NOT_READY, UPDATE_FAILED = 2, 600, 910
-_FATAL_FAULTS = (700, 702, 710, 714, 715, 716, 717, 718, 719)
-RELAXED_CAPTURE, _CAPTURE_IMPLICIT = 2, 906
-_NON_BLOCKING, _DISABLE_TIMING = 1, 2
 _BRIEF_SECONDS = 0.005
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.py_object)
 
 
-class NodeCall(NamedTuple):
+class NodeCall:
     """The functions, without their prefix, that add a node and that set it in an executable; and what both take."""
 
-    add: str
-    set: str
-    arguments: tuple[Any, ...]
+    def __init__(self, node: str, *arguments: int | abi.Struct, setter: str = "SetParams", variant: str = "") -> None:
+        self.add, self.set = f"GraphAdd{node}Node{variant}", f"GraphExec{node}Node{setter}{variant}"
+        self.kept: list[object] = [*arguments]
+        words = (argument if isinstance(argument, int) else ctypes.addressof(argument) for argument in arguments)
+        self.arguments = (ctypes.c_uint64 * len(arguments))(*words)
+        self.fields: dict[str, int] = {}
+        """Where the op's fields lie among all that, so that the extension can write new values in place."""
 
 
 class DriverMemory:
@@ -64,10 +66,10 @@ class GpuBackend(Backend):
     context_calls: ClassVar[tuple[str, str]]
     """The functions that get and set the calling thread's device."""
 
-    extra_offset: ClassVar[int]
-    """Where the kernel parameter struct points to its `extra` list, and the mark that ends that list."""
+    kernel_params: ClassVar[Any]
+    memset_params: ClassVar[Any]
     end_mark: ClassVar[int]
-    grid_offset: ClassVar[int]
+    """What ends a launch's `extra` list."""
 
     name: str
     version: tuple[int, int]
@@ -83,6 +85,7 @@ class GpuBackend(Backend):
         self._c_functions: dict[str, Any] = {}
         self._modules: dict[bytes, int] = {}
         self._functions: dict[Kernel, int] = {}
+        self.loaded_kernels: dict[int, Kernel] = {}
         # The node's user data is the op itself, which the runtime keeps alive.
         self.host_function = _HostFunction(partial(run_callback, failures=self.failures))
         self.open()
@@ -104,11 +107,21 @@ class GpuBackend(Backend):
     @abstractmethod
     def compile(self, kernel: Kernel) -> Compiled: ...
     @abstractmethod
-    def kernel_struct(self, function: int, config: LaunchConfig) -> bytes: ...
+    def layouts(self, function: int, symbol: str) -> list[Layout]:
+        """The layout of a loaded kernel's arguments; or all that it could be."""
+
     @abstractmethod
-    def kernel_attributes(self, config: LaunchConfig) -> list[tuple[int, bytes]]: ...
+    def prepare_launch(self, function: int, config: LaunchConfig) -> None:
+        """Opt in to what the launch needs, or refuse what this driver lacks."""
+
     @abstractmethod
-    def memset_call(self, op: Memset) -> NodeCall: ...
+    def takes_list(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bool:
+        """Whether the arguments must come as a list of pointers, and not as one block."""
+
+    @abstractmethod
+    def node_context(self) -> tuple[int, ...]:
+        """What the calls for a memset or a copy take after its parameters."""
+
     @abstractmethod
     def memcpy_call(self, op: Memcpy) -> NodeCall: ...
     @abstractmethod
@@ -131,9 +144,9 @@ class GpuBackend(Backend):
         if not code:
             return
         message = f"{self.prefix}{function} failed on {self.kind}:{self.ordinal} with {self.describe_error(code)}"
-        if code == OUT_OF_MEMORY:
+        if code == abi.Status.OUT_OF_MEMORY:
             raise OutOfMemoryError(f"{message}. Close buffers and executables that are done, and try again.")
-        if code in _FATAL_FAULTS:
+        if code in abi.FATAL_FAULTS:
             message += (
                 ". Launched work faulted, and the GPU is unusable until the process restarts. Look for an access "
                 "out of bounds; the CPU device and compute-sanitizer can name the kernel"
@@ -198,23 +211,27 @@ class GpuBackend(Backend):
     @contextmanager
     def _sparing_captures(self) -> Iterator[None]:
         """In any other mode, freeing memory or asking after an event breaks a capture, even another thread's."""
-        mode = ctypes.c_int(RELAXED_CAPTURE)
+        mode = ctypes.c_int(abi.RELAXED_CAPTURE)
         self.c_status("ThreadExchangeStreamCaptureMode", ctypes.byref(mode))
         try:
             yield
         finally:
             self.c_status("ThreadExchangeStreamCaptureMode", ctypes.byref(mode))
 
-    def loaded_kernel(self, function: int) -> Kernel | None:
-        return next((kernel for kernel, loaded in list(self._functions.items()) if loaded == function), None)
+    def succeeds(self, function: str, *arguments: Any) -> bool:
+        """For calls whose failure is an answer."""
+        if failed := self.c_status(function, *arguments):
+            self.forget_error()
+        return not failed
 
-    def hotline(self, executable: int) -> Hotline:
-        names = "GraphLaunch", "GraphExecKernelNodeSetParams", "EventRecord", *self.context_calls
-        launch, set_kernel, record, get_context, set_context = map(self.address_of, names)
-        return Hotline(
-            executable, launch, set_kernel, record, get_context, set_context, self.context, self.extra_offset,
-            self.end_mark,
-        )  # fmt: skip
+    def forget_error(self) -> None:
+        """HIP keeps a thread's last error, and the next library to ask would take it for its own."""
+
+    def entry_points(self, executable: int) -> EntryPoints:
+        launch, record, get_context, set_context = map(
+            self.address_of, ("GraphLaunch", "EventRecord", *self.context_calls)
+        )
+        return EntryPoints(executable, launch, record, get_context, set_context, self.context)
 
     def function(self, kernel: Kernel | ImportedKernel) -> int:
         """The loaded kernel. Modules stay loaded, so no launch can outlive its code."""
@@ -229,18 +246,41 @@ class GpuBackend(Backend):
             try:
                 if binary not in self._modules:
                     self._modules[binary] = int(self.call("ModuleLoadData", binary + b"\0"))  # PTX is a C string
-                self._functions[kernel] = int(self.call("ModuleGetFunction", self._modules[binary], symbol.encode()))
+                function = int(self.call("ModuleGetFunction", self._modules[binary], symbol.encode()))
             except DeviceError as error:
                 raise type(error)(f"kernel {kernel.name!r} did not load: {error}") from None
+            if kernel.binary is not None:  # a compiler has confirmed any other signature
+                check_signature(kernel.signature, symbol, *self.layouts(function, symbol), offsets=True)
+            self._functions[kernel], self.loaded_kernels[function] = function, kernel
         return self._functions[kernel]
 
-    def with_arguments(self, prototype: bytes, op: KernelLaunch) -> ctypes.Array[ctypes.c_char]:
-        """One block: the parameter struct, the `extra` list that it points to, and that list's size and arguments."""
-        block = ctypes.create_string_buffer(prototype + bytes(48) + op.packed)
-        extra = ctypes.addressof(block) + len(prototype)
-        struct.pack_into("P", block, self.extra_offset, extra)
-        struct.pack_into("6P", block, len(prototype), 1, extra + 48, 2, extra + 40, self.end_mark, len(op.packed))
-        return block
+    def kernel_struct(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> Any:
+        """A kernel node's parameters, with no arguments yet."""
+        self.prepare_launch(function := self.function(kernel), config)
+        return self.kernel_params(function=function, grid=config.grid, block=config.block, shared=config.shared)
+
+    def kernel_call(self, op: KernelLaunch) -> NodeCall:
+        call, block = (
+            NodeCall("Kernel", params := self.kernel_struct(op.kernel, op.config)),
+            ctypes.create_string_buffer(op.packed),
+        )
+        start = ctypes.addressof(block)
+        if self.takes_list(op.kernel, op.config):
+            offsets = op.kernel.signature.offsets
+            listed: Any = (ctypes.c_uint64 * len(offsets))(*(start + offset for offset in offsets))
+            params.pointers = getattr(op.kernel, "unread", 0) or ctypes.addressof(listed)
+        else:
+            listed = abi.Extra(abi.EXTRA_BUFFER, start, abi.EXTRA_SIZE, 0, self.end_mark, len(op.packed))
+            listed.size_at, params.extra = listed.address_of("size"), ctypes.addressof(listed)
+        call.kept += block, listed
+        call.fields = {"args": start, "grid": params.address_of("grid")}
+        return call
+
+    def memset_call(self, op: Memset) -> NodeCall:
+        params = self.memset_params(**op.fields())
+        call = NodeCall("Memset", params, *self.node_context())
+        call.fields = {"dst": params.address_of("dst")}
+        return call
 
     def allocate(self, nbytes: int, space: Space, pitched: tuple[int, int] | None = None) -> Memory:
         if space == "pageable":
@@ -252,7 +292,7 @@ class GpuBackend(Backend):
 
     def create_stream(self, blocking: bool) -> int:
         function = "StreamCreate" if self.kind == "cuda" else "StreamCreateWithFlags"
-        return int(self.call(function, 0 if blocking else _NON_BLOCKING))
+        return int(self.call(function, 0 if blocking else abi.STREAM_NON_BLOCKING))
 
     def destroy_stream(self, stream: int) -> None:
         self.call("StreamDestroy", stream)
@@ -262,7 +302,7 @@ class GpuBackend(Backend):
         status = ctypes.c_int()
         with self.current():
             code = self.c_status("StreamIsCapturing", stream, ctypes.byref(status))
-        if code != _CAPTURE_IMPLICIT:
+        if code != abi.Status.CAPTURE_IMPLICIT:
             self.check(code, "StreamIsCapturing")
         return bool(code or status.value)
 
@@ -279,7 +319,7 @@ class GpuBackend(Backend):
 
     def create_event(self, timing: bool) -> int:
         function = "EventCreate" if self.kind == "cuda" else "EventCreateWithFlags"
-        return int(self.call(function, 0 if timing else _DISABLE_TIMING))
+        return int(self.call(function, 0 if timing else abi.EVENT_DISABLE_TIMING))
 
     def destroy_event(self, event: int) -> None:
         self.call("EventDestroy", event)
@@ -315,12 +355,12 @@ class GpuBackend(Backend):
         status: int = native.wait_briefly(
             address(get), address(set_), self.context, address(query), address(synchronize), handle, _BRIEF_SECONDS
         )
-        if status and status != NOT_READY:
+        if status and status != abi.Status.NOT_READY:
             self.check(status, synchronize)
         return not status
 
     def _is_done(self, query: str, handle: int) -> bool:
         status = self.c_status(query, handle)
-        if status != NOT_READY:
+        if status != abi.Status.NOT_READY:
             self.check(status, query)
-        return status != NOT_READY
+        return status != abi.Status.NOT_READY

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import struct
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hipgraphs.backends import abi
 from hipgraphs.backends.events import event_handle
 from hipgraphs.backends.extension import native
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
@@ -31,12 +35,36 @@ from hipgraphs.graph.nodes import (
 )
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.kernels.kernel import ImportedKernel, Kernel
+from hipgraphs.kernels.attributes import ATTRIBUTES
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.update.sameness import same_wiring, same_work
 
-_PINNED_ALLOCATION = _DEVICE_LOCATION = 1
-ALLOC_PARAMS = struct.Struct("<4I88x2Q")  # type, handle types, location type and id; then the size and the address
+
+class OwnedGraph:
+    """A driver's graph, destroyed with this object. Libraries tie their resources to a graph's life."""
+
+    def __init__(self, backend: GpuBackend, handle: int) -> None:
+        self.backend, self.handle = backend, handle
+        self.lock = threading.Lock()  # no driver lets two threads use one graph
+        self._destroy = partial(backend.call, "GraphDestroy", handle)
+
+    def __del__(self) -> None:
+        self.backend.finalizers.run(self._destroy)
+
+
+class ImportedGraph(NamedTuple):
+    """A driver's graph that nobody else can change, its nodes, and what it was read as."""
+
+    graph: OwnedGraph
+    nodes: list[int]
+    read: Snapshot
+
+    def does(self, snapshot: Snapshot) -> bool:
+        same = self.read.ops is snapshot.ops or all(map(same_work, self.read.ops, snapshot.ops))
+        return same and same_wiring(self.read, snapshot)
 
 
 class Handles:
@@ -55,7 +83,7 @@ class Handles:
 
 
 class Lowering:
-    """Builds `graph` and owns it, with all else that the driver's nodes use. Call it under the back end's device."""
+    """Has `graph`, with all else that the driver's nodes use. Call it under the back end's device."""
 
     def __init__(self, backend: GpuBackend, snapshot: Snapshot) -> None:
         self.backend = backend
@@ -63,26 +91,34 @@ class Lowering:
         self._moves: dict[Allocation, Buffer] = {}
         self._allocated: dict[Allocation, int] = {}
         self._nested: dict[Path, int] = {}
-        self.graph = backend.c_create("GraphCreate", 0)
+        self._has_attributes = False
+        imported = snapshot.imported
+        reused = imported is not None and imported.graph.backend is backend and imported.does(snapshot)
+        self._borrowed: OwnedGraph | None = imported.graph if reused else None
+        self.lock = self._borrowed.lock if self._borrowed else contextlib.nullcontext()
+        self.graph = self._borrowed.handle if self._borrowed else backend.c_create("GraphCreate", 0)
         try:
-            self.handles = Handles(self.fill(self.graph, snapshot, ()), self._nested)
+            self.handles = Handles(imported.nodes if reused else self.fill(self.graph, snapshot, ()), self._nested)
         except BaseException:
             self.destroy_graph()
             raise
 
     def destroy_graph(self) -> None:
-        graph, self.graph = self.graph, 0
-        if graph:
+        graph, borrowed, self.graph, self._borrowed = self.graph, self._borrowed, 0, None
+        if graph and not borrowed:
             self.backend.c_status("GraphDestroy", graph)
 
     def fill(self, graph: int, snapshot: Snapshot, prefix: Path) -> list[int]:
         backend = self.backend
 
-        def add(index: int) -> int:
+        def blamed(index: int, call: Callable[..., Any], *arguments: Any) -> Any:
             try:
-                return self.add_node(graph, snapshot.ops[index], (*prefix, index))
+                return call(*arguments)
             except (DeviceError, GraphError) as error:
                 raise type(error)(f"{snapshot.describe((index,))}: {error}") from None
+
+        def add(index: int) -> int:
+            return int(blamed(index, self.add_node, graph, snapshot.ops[index], (*prefix, index)))
 
         edges_added = 0
         if backend.kind == "cuda" and (snapshot.exit_order or _frees_before_use(snapshot)):
@@ -93,11 +129,14 @@ class Lowering:
         elif native is None or self.has_scratch:
             handles = [add(index) for index in range(len(snapshot.ops))]
         else:
-            call = backend.address_of("GraphAddKernelNode"), backend.extra_offset, backend.end_mark
+            call = backend.address_of("GraphAddKernelNode"), backend.kernel_params.extra.offset, backend.end_mark
             edges = ((), ()) if snapshot.edge_kinds else (snapshot.sources, snapshot.targets)
             handles, edges_added = native.add_nodes(
                 *call, graph, snapshot.ops, *edges, KernelLaunch, self._plain_prototype, add
             )
+        for index, op in enumerate(snapshot.ops if self._has_attributes else ()):
+            if type(op) is KernelLaunch:
+                blamed(index, self._set_attributes, handles[index], op.config)
         if edges_added < len(snapshot.sources):
             nodes = np.array(handles, np.uint64)
             sources, targets = (nodes[np.array(ends, np.intp)] for ends in (snapshot.sources, snapshot.targets))
@@ -107,17 +146,21 @@ class Lowering:
             self._nested.update(((*prefix, index), handle) for index, handle in enumerate(handles))
         return handles
 
-    def prototype(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bytes:
-        return self.backend.kernel_struct(self.backend.function(kernel), config)
-
     def _plain_prototype(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bytes | None:
-        """None sends the node to `add_node`, which sets attributes, and names the node in errors."""
-        if isinstance(kernel, ImportedKernel):
-            return None
+        """None sends the node to `add_node`, which names it in errors."""
+        self._has_attributes |= bool(config.attributes)
         try:
-            return None if self.backend.kernel_attributes(config) else self.prototype(kernel, config)
-        except DeviceError:
+            return (
+                None if self.backend.takes_list(kernel, config) else bytes(self.backend.kernel_struct(kernel, config))
+            )
+        except (DeviceError, GraphError):
             return None
+
+    def _set_attributes(self, node: int, config: LaunchConfig) -> None:
+        for name, value in config.attributes:
+            if self.backend.kind in (row := ATTRIBUTES[name]).vendors:
+                data = row.packed(value).ljust(abi.ATTRIBUTE_VALUE_BYTES, b"\0")
+                self.backend.c_call("GraphKernelNodeSetAttribute", node, row.number, data)
 
     def add_node(self, graph: int, op: Op, path: Path) -> int:
         backend = self.backend
@@ -131,11 +174,8 @@ class Lowering:
         if isinstance(op, Child):
             return self._add_child(graph, op.graph, path)
         call = self.node_call(op)
-        node = backend.c_create(call.add, graph, None, 0, *call.arguments)
-        if isinstance(op, KernelLaunch):
-            for attribute, value in (*backend.kernel_attributes(op.config), *carried_attributes(op)):
-                backend.c_call("GraphKernelNodeSetAttribute", node, attribute, value.ljust(64, b"\0"))
-        return node
+        self._has_attributes |= isinstance(op, KernelLaunch) and bool(op.config.attributes)
+        return backend.c_create(call.add, graph, None, 0, *call.arguments)
 
     def can_set(self, op: Op) -> bool:
         """Whether `node_call` works now that the graph is built."""
@@ -149,20 +189,19 @@ class Lowering:
             op = op.substituted(mover(self._moves))
         match op:
             case KernelLaunch():
-                params = backend.with_arguments(self.prototype(op.kernel, op.config), op)
-                return NodeCall("GraphAddKernelNode", "GraphExecKernelNodeSetParams", (params,))
+                return backend.kernel_call(op)
             case Memset():
                 return backend.memset_call(op)
             case Memcpy():
                 return backend.memcpy_call(op)
             case HostCall(fn=NativeCall(function=function, data=data)):
-                return NodeCall("GraphAddHostNode", "GraphExecHostNodeSetParams", (struct.pack("PP", function, data),))
+                return NodeCall("Host", abi.HostParams(function, data))
             case HostCall():
-                host = struct.pack("PP", ctypes.cast(backend.host_function, ctypes.c_void_p).value, id(op))
-                return NodeCall("GraphAddHostNode", "GraphExecHostNodeSetParams", (host,))
+                return NodeCall(
+                    "Host", abi.HostParams(ctypes.cast(backend.host_function, ctypes.c_void_p).value, id(op))
+                )
             case EventRecord() | EventWait():
-                node = f"Event{op.kind.title()}Node"
-                return NodeCall(f"GraphAdd{node}", f"GraphExec{node}SetEvent", (event_handle(backend, op.event),))
+                return NodeCall(f"Event{op.kind.title()}", event_handle(backend, op.event), setter="SetEvent")
         raise DeviceError(f"{backend.kind} cannot run this kind of node")
 
     def _add_child(self, graph: int, child: Snapshot, path: Path) -> int:
@@ -180,15 +219,12 @@ class Lowering:
     def _allocate(self, scratch: Allocation) -> int:
         """The driver picks the address, so the node is made early if a node that uses the memory comes before it."""
         if scratch not in self._allocated:
-            fields = _PINNED_ALLOCATION, 0, _DEVICE_LOCATION, self.backend.ordinal, scratch.nbytes, 0
-            params = ctypes.create_string_buffer(ALLOC_PARAMS.pack(*fields))
+            params = abi.AllocParams(
+                abi.ALLOCATION_PINNED, 0, abi.LOCATION_DEVICE, self.backend.ordinal, nbytes=scratch.nbytes
+            )
             self._allocated[scratch] = self.backend.c_create("GraphAddMemAllocNode", self.graph, None, 0, params)
-            self._moves[scratch] = standing_in_for(scratch, ALLOC_PARAMS.unpack_from(params)[-1])
+            self._moves[scratch] = standing_in_for(scratch, params.address)
         return self._allocated[scratch]
-
-
-def carried_attributes(op: Op) -> tuple[tuple[int, bytes], ...]:
-    return op.kernel.attributes if isinstance(op, KernelLaunch) and isinstance(op.kernel, ImportedKernel) else ()
 
 
 def _frees_before_use(snapshot: Snapshot) -> bool:

@@ -5,28 +5,22 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-from hipgraphs.backends.gpu.backend import UPDATE_FAILED, GpuBackend
-from hipgraphs.backends.gpu.lowering import Handles, Lowering, carried_attributes
-from hipgraphs.backends.protocol import Answer, Changes, Hotline, KernelSite, Refused
+from hipgraphs.backends import abi
+from hipgraphs.backends.gpu.backend import GpuBackend
+from hipgraphs.backends.gpu.lowering import Handles, Lowering
+from hipgraphs.backends.protocol import Answer, Changes, EntryPoints, NodeSetter, Refused
 from hipgraphs.backends.scratch import scratch_of
-from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.kernels.kernel import ImportedKernel
-from hipgraphs.update.check import setter_is_sound
 from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.result import UpdateResult
-
-_INVALID_VALUE = 1
-_USE_NODE_PRIORITY = 8
-_SETTABLE = ("kernel", "memset", "memcpy", "host", "record", "wait")
 
 
 class GpuProgram:
     """`graph` is the driver's graph that the executable was made from. Its setters take no other graph's nodes."""
 
     writes_left = sys.maxsize
-    hotline: Hotline | None
+    entry_points: EntryPoints | None
     resources: object
 
     def __init__(
@@ -39,13 +33,14 @@ class GpuProgram:
             self._first = self._latest = self.resources = lower(backend, graph)
             self.graph, self.handles = self._first.graph, self._first.handles
             try:
-                self.executable = backend.c_create(
-                    "GraphInstantiateWithFlags", self.graph, _USE_NODE_PRIORITY * priorities
-                )
+                with self._first.lock:
+                    self.executable = backend.c_create(
+                        "GraphInstantiateWithFlags", self.graph, abi.INSTANTIATE_USE_NODE_PRIORITY * priorities
+                    )
             except BaseException:
                 self.close()
                 raise
-        self.hotline = backend.hotline(self.executable)
+        self.entry_points = backend.entry_points(self.executable)
 
     def launch(self, stream: int) -> None:
         with self._backend.current():
@@ -70,16 +65,13 @@ class GpuProgram:
         self.handles = Handles(top, {new: known[old] for old, new in inner})
 
     def change(self, changes: Changes) -> bool:
-        (profile,) = self._backend.profiles
-        if not all(new.kind in _SETTABLE and setter_is_sound(old, new, profile) for old, new in changes.values()):
-            return False
         with self._backend.current():
-            for path, (old, op) in changes.items():
-                if not self._latest.can_set(op) or carried_attributes(old) != carried_attributes(op):
+            for path, (_, op) in changes.items():
+                if not self._latest.can_set(op):
                     return False
                 call = self._latest.node_call(op)
                 status = self._backend.c_status(call.set, self.executable, self.handles[path], *call.arguments)
-                if status == _INVALID_VALUE:
+                if status == abi.Status.INVALID_VALUE:
                     raise Refused(Answer(UpdateResult.ERROR))
                 self._backend.check(status, call.set)
         return True
@@ -93,12 +85,12 @@ class GpuProgram:
             self._disabled = wanted
         return True
 
-    def kernel_site(self, path: Path, op: Op) -> KernelSite | None:
-        if not isinstance(op, KernelLaunch) or op.config.cooperative or (self._latest.has_scratch and scratch_of(op)):
+    def setter(self, path: Path, op: Op) -> NodeSetter | None:
+        if self._latest.has_scratch and scratch_of(op):
             return None
-        if isinstance(op.kernel, ImportedKernel):  # its arguments may not lie as they are packed
-            return None
-        return KernelSite(self.handles[path], self._latest.prototype(op.kernel, op.config), self._backend.grid_offset)
+        with self._backend.current():
+            call = self._latest.node_call(op)
+        return NodeSetter(self._backend.address_of(call.set), self.handles[path], call.arguments, call.fields, call)
 
     def close(self) -> None:
         with self._backend.current():
@@ -111,10 +103,11 @@ class GpuProgram:
         backend = self._backend
         with backend.current():
             try:
-                status, code, node, from_node = backend.update_executable(self.executable, lowering.graph)
+                with lowering.lock:
+                    status, code, node, from_node = backend.update_executable(self.executable, lowering.graph)
             finally:
                 lowering.destroy_graph()
-        if status != UPDATE_FAILED:
+        if status != abi.Status.UPDATE_FAILED:
             backend.check(status, "GraphExecUpdate")
         if not status:
             self._latest = self.resources = lowering

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
+
+from hipgraphs.backends import abi
+from hipgraphs.backends.abi import PointerAttribute
 from hipgraphs.backends.gpu.backend import GpuBackend
+from hipgraphs.backends.gpu.batches import RESULT, SUBJECT, call_each
+from hipgraphs.graph.source import Addresses
 from hipgraphs.memory.allocation import Space
 
-_SPACES: dict[int, Space] = {1: "pinned", 2: "device"}
-_CUDA_ATTRIBUTES = (2, 8, 9, 11, 12, 17)  # memory type, managed, ordinal, range start and size, pool
+_SPACES: dict[int, Space] = {abi.MEMORY_TYPES["host"]: "pinned", abi.MEMORY_TYPES["device"]: "device"}
+_CUDA_ATTRIBUTES = np.array(
+    [attribute for attribute in PointerAttribute if attribute != PointerAttribute.BUFFER_ID], "i4"
+)
 
 
 class Block(NamedTuple):
@@ -24,12 +31,10 @@ class Block(NamedTuple):
     pooled: bool = False
 
 
-def succeeds(backend: GpuBackend, function: str, *arguments: Any) -> bool:
-    """For calls whose failure is an answer."""
-    failed = backend.c_status(function, *arguments)
-    if failed and backend.kind == "hip":
-        backend.binding.hipGetLastError()  # or the next library to ask would take this error for its own
-    return not failed
+def block_ids(backend: GpuBackend, addresses: Addresses) -> Addresses:
+    """The number of the allocation at each address, which no later one gets; or 0. Call it under the device."""
+    ids, _ = call_each(backend, "PointerGetAttribute", (RESULT, PointerAttribute.BUFFER_ID, SUBJECT), addresses, 8)
+    return ids.view("u8").ravel()
 
 
 def block_at(backend: GpuBackend, address: int) -> Block | None:
@@ -41,10 +46,8 @@ def block_at(backend: GpuBackend, address: int) -> Block | None:
 def _cuda_block(backend: GpuBackend, address: int) -> Block | None:
     count = len(_CUDA_ATTRIBUTES)
     values = (ctypes.c_uint64 * count)()
-    places = struct.pack(f"{count}P", *(ctypes.addressof(values) + 8 * at for at in range(count)))
-    if not succeeds(
-        backend, "PointerGetAttributes", count, struct.pack(f"{count}i", *_CUDA_ATTRIBUTES), places, address
-    ):
+    places = (ctypes.c_uint64 * count)(*(ctypes.addressof(values) + 8 * at for at in range(count)))
+    if not backend.succeeds("PointerGetAttributes", count, _CUDA_ATTRIBUTES.tobytes(), places, address):
         return None
     memory_type, managed, ordinal, start, nbytes, pool = values
     if memory_type not in _SPACES:
@@ -58,7 +61,7 @@ def _cuda_block(backend: GpuBackend, address: int) -> Block | None:
 def _is_mapped(backend: GpuBackend, address: int) -> bool:
     """Only memory from the virtual memory API has a handle."""
     handle = ctypes.c_uint64()
-    found = succeeds(backend, "MemRetainAllocationHandle", ctypes.byref(handle), address)
+    found = backend.succeeds("MemRetainAllocationHandle", ctypes.byref(handle), address)
     if found:
         backend.c_call("MemRelease", handle.value)
     return found
@@ -66,15 +69,12 @@ def _is_mapped(backend: GpuBackend, address: int) -> bool:
 
 def _hip_block(backend: GpuBackend, address: int) -> Block | None:
     """HIP does not say whether memory is from a pool, and none of its rules asks."""
-    attributes, start, nbytes = ctypes.create_string_buffer(64), ctypes.c_uint64(), ctypes.c_uint64()
-    if not succeeds(backend, "PointerGetAttributes", attributes, address):
+    info, start, nbytes = abi.HipPointerInfo(), ctypes.c_uint64(), ctypes.c_uint64()
+    if not backend.succeeds("PointerGetAttributes", info, address) or not (info.managed or info.memory_type in _SPACES):
         return None
-    memory_type, ordinal, managed = struct.unpack_from("2i16xi", attributes)
-    if not managed and memory_type not in _SPACES:
-        return None
-    succeeds(backend, "MemGetAddressRange", ctypes.byref(start), ctypes.byref(nbytes), address)
-    space = "managed" if managed else _SPACES[memory_type]
-    return Block(start.value, nbytes.value, space, ordinal if space == "device" else backend.ordinal)
+    backend.succeeds("MemGetAddressRange", ctypes.byref(start), ctypes.byref(nbytes), address)
+    space = "managed" if info.managed else _SPACES[info.memory_type]
+    return Block(start.value, nbytes.value, space, info.ordinal if space == "device" else backend.ordinal)
 
 
 def current_ordinal(kind: str) -> int:

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import ctypes
-import struct
+import functools
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from functools import partial
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from itertools import chain, repeat
+from operator import attrgetter
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
+import numpy as np
 
+from hipgraphs.backends import abi
 from hipgraphs.backends.events import BorrowedEvent
 from hipgraphs.backends.gpu.backend import GpuBackend
-from hipgraphs.backends.gpu.lowering import ALLOC_PARAMS
-from hipgraphs.backends.gpu.reading_arguments import as_argument, without_pointers
-from hipgraphs.backends.gpu.reading_memory import GraphMemory
+from hipgraphs.backends.gpu.batches import RESULT, SUBJECT, call_each, read_arguments
+from hipgraphs.backends.gpu.graph_memory import GraphMemory
+from hipgraphs.backends.gpu.lowering import OwnedGraph as OwnedGraph
+from hipgraphs.backends.gpu.queries import block_ids
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.formats.identity import SavedEvent
-from hipgraphs.graph.launch_config import LaunchConfig
+from hipgraphs.graph.launch_config import LaunchConfig, imported_config
 from hipgraphs.graph.limits import MAX_NESTING, MAX_NODES
 from hipgraphs.graph.nodes import (
     Alloc,
@@ -33,76 +37,70 @@ from hipgraphs.graph.nodes import (
     NativeCall,
     Opaque,
 )
-from hipgraphs.graph.nodes.kernel import kernel_launch
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.snapshot import Snapshot, assemble
-from hipgraphs.kernels.demangle import demangled
-from hipgraphs.kernels.kernel import ImportedKernel
-from hipgraphs.kernels.signature import Signature
-from hipgraphs.memory.allocation import Home
-
-SHARED_KINDS = (
-    "kernel", "memcpy", "memset", "host", "child", "empty", "wait", "record", "ext-semas-signal", "ext-semas-wait",
-    "alloc", "free",
-)  # fmt: skip
-"""The node types that both vendors number alike."""
+from hipgraphs.graph.pointers import could_be_pointers
+from hipgraphs.graph.snapshot import Node, Snapshot
+from hipgraphs.graph.source import Source
+from hipgraphs.kernels.attributes import ATTRIBUTES
+from hipgraphs.kernels.demangle import declaration_of
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.signature import POINTER_SIZE, Layout, Signature
 
 MOVED_SCRATCH = "whether memory holds the address of an allocation node's block, which moves on instantiation"
 
-
-class OwnedGraph:
-    """A driver's graph, destroyed with this object. Libraries tie their resources to a graph's life."""
-
-    def __init__(self, backend: GpuBackend, handle: int) -> None:
-        self.handle = handle
-        self._finalizers, self._destroy = backend.finalizers, partial(backend.call, "GraphDestroy", handle)
-
-    def __del__(self) -> None:
-        self._finalizers.run(self._destroy)
+interned = functools.lru_cache(maxsize=4096)(ImportedKernel)
+"""So that two captures of one function share it, and are compared by identity."""
 
 
 class Wiring(NamedTuple):
     """One graph's nodes in creation order, and all else about it that is not in them."""
 
     nodes: list[int]
-    edges: list[tuple[int, int]]
-    edge_kinds: Mapping[tuple[int, int], str] | None = None
-    exit_order: list[int] | None = None
+    sources: tuple[int, ...]
+    targets: tuple[int, ...]
+    edge_kinds: Mapping[tuple[int, int], str]
+    exit_order: tuple[int, ...] | None = None
 
 
 class GraphReader(ABC):
-    """Reads one graph. Every op that refers to the source's memory or code keeps `source` alive."""
+    """Reads one graph. Every op that refers to the library's memory or code keeps `source` alive."""
 
     kinds: ClassVar[tuple[str, ...]]
 
-    def __init__(self, backend: GpuBackend, home: Home, source: object, signatures: Mapping[str, Signature]) -> None:
-        self.backend = backend
-        self.owner: list[object] = [source]
-        self.memory = GraphMemory(backend, home, self.owner)
-        self._signatures = signatures
-        self._names: set[str] = set()
+    def __init__(self, backend: GpuBackend, source: Source, signatures: Mapping[str, Signature]) -> None:
+        self.backend, self.source = backend, source
+        self.memory = GraphMemory(backend, source.home, source)
+        self.attributes = {name: row for name, row in ATTRIBUTES.items() if backend.kind in row.vendors}
+        self._signatures, self._unused = signatures, set(signatures)
         self._unknowns: dict[str, None] = {}
+        self._words: list[bytes] = []
+        self._whole: list[bytes] = []
 
     @abstractmethod
-    def wiring(self, graph: int, nodes: list[int]) -> Wiring: ...
+    def wiring(self, graph: int) -> Wiring: ...
     @abstractmethod
-    def symbol(self, node: int) -> str:
-        """A kernel node's mangled name."""
+    def kernel(self, node: int, params: Any) -> ImportedKernel:
+        """The function in a kernel node's parameters."""
 
-    @abstractmethod
-    def kernel(self, node: int) -> Op: ...
-    @abstractmethod
-    def memset(self, node: int) -> Op: ...
     @abstractmethod
     def memcpy(self, node: int) -> Op: ...
+
+    def defaults(self, kernel: ImportedKernel, params: Any) -> Mapping[str, bytes]:
+        """The attributes of a new node."""
+        return {}
+
+    def note_kernels(self, nodes: Sequence[int], params: np.ndarray[Any, Any]) -> None:
+        """Note what these have that the model lacks."""
+        return
 
     def other(self, graph: int, index: int, kind: str) -> Op:
         return Opaque(kind)
 
     def read(self, graph: int) -> Snapshot:
         with self.backend.current():
-            snapshot = self._level(graph, 0)
-        for name in self._signatures.keys() - self._names:
+            snapshot = self.level(graph, 0)
+            self._remember_memory()
+        for name in self._unused:
             raise ArgumentError(f"a signature is given for {name!r}, but the graph has no kernel of that name")
         if Alloc in snapshot.op_types and self.memory.movable and not self.memory.unfreed:
             self.note(MOVED_SCRATCH)
@@ -115,32 +113,94 @@ class GraphReader(ABC):
     def note(self, unknown: str) -> None:
         self._unknowns[unknown] = None
 
-    def _level(self, graph: int, depth: int) -> Snapshot:
-        listed = self.handles("GraphGetNodes", graph)
-        if depth > MAX_NESTING or len(listed) > MAX_NODES:
+    def level(self, graph: int, depth: int) -> Snapshot:
+        nodes, sources, targets, edge_kinds, exit_order = self.wiring(graph)
+        if depth > MAX_NESTING or len(nodes) > MAX_NODES:
             raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes, nested at most {MAX_NESTING} deep")
-        nodes, edges, edge_kinds, exit_order = self.wiring(graph, listed)
-        kinds = [self._kind(node) for node in nodes]
-        # All at once, because each batch of new names costs a process.
-        demangled([self.symbol(node) for node, kind in zip(nodes, kinds, strict=True) if kind == "kernel"])
-        ops: list[Op] = [Empty()] * len(nodes)
-        shape = assemble(ops, [None] * len(ops), edges, edge_kinds, self.backend.ordinal, exit_order)
-        for index in shape.order:
-            node, kind = nodes[index], kinds[index]
-            if kind == "child":
-                ops[index] = Child(self._level(self._result("GraphChildGraphNodeGetGraph", node), depth + 1))
+        types = self.each("GraphNodeGetType", nodes, 4).view("u4").ravel().tolist()
+        launches = iter(self._launches([node for node, number in zip(nodes, types, strict=True) if not number]))
+        ops: list[Any] = [None if number else next(launches) for number in types]
+        shape = Snapshot(tuple(ops), (), sources, targets, edge_kinds, self.backend.ordinal, exit_order)
+        for index in shape.order if any(types) else ():
+            if not types[index]:
+                ops[index] = self.memory.with_scratch(ops[index])
+            elif (kind := self._kind(types[index])) == "child":
+                ops[index] = Child(self.level(self.result("GraphChildGraphNodeGetGraph", nodes[index]), depth + 1))
             else:
-                ops[index] = self._op(node, kind) or self.other(graph, index, kind)
-            shape.nodes[index].op = ops[index]
-        return attrs.evolve(shape, ops=tuple(ops))
+                ops[index] = self._op(nodes[index], kind) or self.other(graph, index, kind)
+        if self.memory.unfreed and not any(types):
+            ops = list(map(self.memory.with_scratch, ops))
+        return attrs.evolve(shape, ops=tuple(ops), nodes=tuple(map(Node, ops, repeat(None), range(len(ops)))))
 
-    def _kind(self, node: int) -> str:
-        number = self._result("GraphNodeGetType", node)
+    def _kind(self, number: int) -> str:
         return self.kinds[number] if number < len(self.kinds) else f"type-{number}"
 
+    def _launches(self, nodes: list[int]) -> list[Op]:
+        """The driver is asked about all at once, and Python looks once at each distinct function and configuration."""
+        if not nodes:
+            return []
+        struct = self.backend.kernel_params
+        raw = self.each("GraphKernelNodeGetParams", nodes, ctypes.sizeof(struct))
+        params, values = raw.view(np.dtype(struct)).ravel(), self.attributes_of(nodes)
+        self.note_kernels(nodes, params)
+        pointers, extras = params["pointers"].copy(), params["extra"].copy()
+        params["pointers"] = params["extra"] = 0
+        rows = np.hstack([raw, *values.values()])
+        keys = rows.view(f"V{rows.shape[1]}").ravel().tolist()
+        functions, forms = dict[tuple[int, int], ImportedKernel](), {}
+        for key, at in dict(zip(keys, range(len(keys)), strict=True)).items():
+            one = struct.from_buffer_copy(key)
+            one.pointers, one.extra = int(pointers[at]), int(extras[at])
+            if (function := (one.function, getattr(one, "kernel", 0))) not in functions:
+                functions[function] = self.kernel(nodes[at], one)
+            kernel = functions[function]
+            config = self._config(one, key[raw.shape[1] :], self.defaults(kernel, one))
+            forms[key] = kernel, config, *_word_layout(kernel.layout)
+        kernels, configs, layouts, paddings, whole = zip(*map(forms.__getitem__, keys), strict=True)
+        blocks = read_arguments(pointers, extras, layouts, self.backend.end_mark)
+        self._words += chain.from_iterable(zip(blocks, paddings, strict=True))
+        self._whole += whole
+        ops: list[Op] = list(map(KernelLaunch, kernels, configs, blocks, *[repeat(())] * 3, repeat(self.source)))
+        for at in [] if all(map(attrgetter("layout"), functions.values())) else range(len(ops)):
+            if not kernels[at].layout:
+                ops[at] = self.without_layout(nodes[at], ops[at], int(pointers[at]), int(extras[at]))
+        return ops
+
+    @abstractmethod
+    def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
+        """A launch whose kernel has no parameters, or none that are known."""
+
+    def attributes_of(self, nodes: Sequence[int]) -> dict[str, np.ndarray[Any, Any]]:
+        """Zeros for one that a node, the driver or the GPU lacks."""
+        return {name: self.attribute(nodes, row.number, row.size) for name, row in self.attributes.items()}
+
+    def attribute(self, nodes: Sequence[int], number: int, size: int) -> np.ndarray[Any, Any]:
+        return call_each(self.backend, "GraphKernelNodeGetAttribute", (SUBJECT, number, RESULT), nodes, size)[0]
+
+    def _config(self, params: Any, data: bytes, defaults: Mapping[str, bytes]) -> LaunchConfig:
+        found, at = [], 0
+        for name, row in self.attributes.items():
+            value, at = data[at : at + row.size], at + row.size
+            if any(value) if row.code else value != defaults.get(name, bytes(row.size)):
+                found.append((name, row.unpacked(value)))
+                if not row.code and (name, value[0]) != abi.AS_ANY_CAPTURE:
+                    self.note(f"the {name} of kernels, which is instantiated, but which no rule checks")
+        return imported_config(tuple(params.grid), tuple(params.block), params.shared, tuple(found))
+
+    def stated(self, symbol: str, function: int) -> Signature | None:
+        """A kernel's signature, if the caller stated it or hipgraphs loaded it."""
+        for name in (symbol, declaration_of(symbol).name) if self._signatures else ():
+            if name in self._signatures:
+                self._unused.discard(name)
+                return self._signatures[name]
+        loaded = self.backend.loaded_kernels.get(function)
+        return loaded.signature if loaded else None
+
+    def memset(self, node: int, height: int | None = None) -> Op:
+        p = self.params("GraphMemsetNodeGetParams", node, self.backend.memset_params)
+        return self.memory.memset(p.dst, p.value, p.element_size, p.width, height or p.height, p.pitch)
+
     def _op(self, node: int, kind: str) -> Op | None:
-        if kind == "kernel":
-            return self.kernel(node)
         try:
             match kind:
                 case "memset":
@@ -150,51 +210,54 @@ class GraphReader(ABC):
                 case "empty":
                     return Empty()
                 case "host":
-                    function, data = struct.unpack("2P", self.params("GraphHostNodeGetParams", node, 16))
-                    return HostCall.make(NativeCall(function, data, self.owner))
+                    host = self.params("GraphHostNodeGetParams", node, abi.HostParams)
+                    return HostCall.make(NativeCall(host.function, host.data, self.source))
                 case "record" | "wait":
-                    handle = self._result(f"GraphEvent{kind.title()}NodeGetEvent", node)
+                    handle = self.result(f"GraphEvent{kind.title()}NodeGetEvent", node)
                     event = SavedEvent(f"{handle:#x}")
-                    event.live = BorrowedEvent(self.backend, handle, self.owner)
+                    event.live = BorrowedEvent(self.backend, handle, self.source)
                     return EventRecord(event) if kind == "record" else EventWait(event)
                 case "alloc":
-                    params = self.params("GraphMemAllocNodeGetParams", node, ALLOC_PARAMS.size)
-                    *_, nbytes, address = ALLOC_PARAMS.unpack(params)
-                    return Alloc(self.memory.allocate(address, nbytes))
+                    block = self.params("GraphMemAllocNodeGetParams", node, abi.AllocParams)
+                    return Alloc(self.memory.allocate(block.address, block.nbytes))
                 case "free":
-                    return Free(self.memory.free(self._result("GraphMemFreeNodeGetParams", node)))
+                    return Free(self.memory.free(self.result("GraphMemFreeNodeGetParams", node)))
         except GraphError as error:  # a driver takes some nodes that the model refuses
             return Opaque(kind, str(error))
         return None
 
-    def named(self, symbol: str, function: int) -> tuple[str, Signature | None]:
-        """A kernel's name, and its signature if the caller stated it or hipgraphs loaded it."""
-        name = demangled([symbol])[symbol]
-        self._names |= {name, symbol}
-        loaded = self.backend.loaded_kernel(function)
-        signature = self._signatures.get(symbol, self._signatures.get(name, loaded.signature if loaded else None))
-        return name, None if signature is None else without_pointers(signature)
+    def _remember_memory(self) -> None:
+        words, copied, source = (
+            np.frombuffer(b"".join(self._words), "u8"),
+            np.array(self.memory.seen, "u8"),
+            self.source,
+        )
+        whole = words[np.frombuffer(b"".join(self._whole), "?")]
+        source.addresses = np.unique(np.concatenate([words[could_be_pointers(words)], copied]))
+        source.blocks = block_ids(self.backend, source.addresses)
+        source.strays = np.intersect1d(source.addresses[source.blocks == 0], np.concatenate([whole, copied]))
 
-    def launch(self, kernel: ImportedKernel, data: list[bytes], config: LaunchConfig) -> KernelLaunch:
-        values = map(as_argument, kernel.signature.parameters, data)
-        return kernel_launch(kernel, tuple(map(self.memory.argument, values)), config)
+    def each(self, function: str, nodes: Sequence[int], size: int) -> np.ndarray[Any, Any]:
+        results, status = call_each(self.backend, function, (SUBJECT, RESULT), nodes, size)
+        self.backend.check(status, function)
+        return results
 
-    def handles(self, function: str, subject: int) -> list[int]:
-        """HIP and CUDA both give the length of a list when asked for it with no array."""
-        count = ctypes.c_size_t()
-        self.backend.c_call(function, subject, None, ctypes.byref(count))
-        found = (ctypes.c_uint64 * count.value)()
-        if count.value:
-            self.backend.c_call(function, subject, found, ctypes.byref(count))
-        return list(found)
+    def arrays(self, function: str, subject: int, count: int = 1) -> list[np.ndarray[Any, Any]]:
+        """HIP and CUDA both give the length of their lists when asked for them with no arrays."""
+        length = ctypes.c_size_t()
+        self.backend.c_call(function, subject, *[None] * count, ctypes.byref(length))
+        found = [np.zeros(length.value, "u8") for _ in range(count)]
+        if length.value:
+            self.backend.c_call(function, subject, *(array.ctypes.data for array in found), ctypes.byref(length))
+        return found
 
-    def params(self, function: str, node: int, size: int) -> bytes:
-        params = ctypes.create_string_buffer(size)
-        self.backend.c_call(function, node, params)
-        return params.raw
+    def params(self, function: str, node: int, struct: Any) -> Any:
+        self.backend.c_call(function, node, params := struct())
+        return params
 
-    def _result(self, function: str, node: int) -> int:
-        return int.from_bytes(self.params(function, node, 8), "little")
+    def result(self, function: str, node: int) -> int:
+        self.backend.c_call(function, node, ctypes.byref(value := ctypes.c_uint64()))
+        return value.value
 
     def dump(self, graph: int, flags: int) -> str:
         """Some of a graph shows nowhere else."""
@@ -204,3 +267,12 @@ class GraphReader(ABC):
 
     def new_graph(self) -> OwnedGraph:
         return OwnedGraph(self.backend, self.backend.c_create("GraphCreate", 0))
+
+
+@functools.lru_cache(maxsize=4096)
+def _word_layout(layout: Layout) -> tuple[bytes, bytes, bytes]:
+    """The layout for `read_arguments`; what pads its block to whole words; and which of those are whole arguments."""
+    size = layout[-1][0] + layout[-1][1] if layout else 0
+    whole = {offset for offset, size, _ in layout if size == POINTER_SIZE}
+    pairs = np.array([argument[:2] for argument in layout], "u4").tobytes()
+    return pairs, bytes(-size % POINTER_SIZE), bytes(offset in whole for offset in range(0, size, POINTER_SIZE))

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import struct
+from collections.abc import Hashable
 from typing import Any
 
+from hipgraphs.backends import abi
 from hipgraphs.backends.compilers import hiprtc
 from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
+from hipgraphs.backends.hip.code_objects import argument_layouts
 from hipgraphs.backends.hip.program import GuardedProgram
 from hipgraphs.backends.hip.segmented_program import SegmentedProgram
 from hipgraphs.backends.hip.segments import needs_segments
+from hipgraphs.backends.hip.workarounds import guarded_op, needs_lead
 from hipgraphs.backends.protocol import Program
 from hipgraphs.errors import DeviceError
 from hipgraphs.graph.launch_config import LaunchConfig
-from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.nodes import Memcpy, Memset
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.kernels.kernel import ImportedKernel, Kernel
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.signature import Layout
 from hipgraphs.memory.allocation import Space
 
-COPY_KINDS = {("host", "host"): 0, ("host", "device"): 1, ("device", "host"): 2, ("device", "device"): 3}
-_DEFAULT_COPY = 4
-_COOPERATIVE = 2
-_KERNEL_PARAMS_OFFSET = 48
-_PORTABLE = _ATTACH_GLOBAL = 1
+_ANY_DIRECTION = abi.HIP_COPY_KINDS["unified", "unified"]
 
 
 class HipBackend(GpuBackend):
@@ -35,9 +37,8 @@ class HipBackend(GpuBackend):
     to_install = "ROCm 6.3 or newer"
     synchronize_call = "DeviceSynchronize"
     context_calls = ("GetDevice", "SetDevice")
-    extra_offset = 16
+    kernel_params, memset_params = abi.HipKernelParams, abi.HipMemsetParams
     end_mark = 3
-    grid_offset = 32
 
     def open(self) -> None:
         try:
@@ -70,8 +71,11 @@ class HipBackend(GpuBackend):
             mappings = [line.rstrip("\n").split(maxsplit=5) for line in maps]
         return ctypes.CDLL(next(fields[5] for fields in mappings if inside < int(fields[0].split("-")[1], 16)))
 
+    def forget_error(self) -> None:
+        self.binding.hipGetLastError()
+
     def describe_error(self, code: int) -> str:
-        self.binding.hipGetLastError()  # or the next library to ask would take this error for its own
+        self.forget_error()
         error = self.binding.hipError_t(code)
         return f"{error.name} ({_text(self.binding.hipGetErrorString(error)[1])})"
 
@@ -80,13 +84,13 @@ class HipBackend(GpuBackend):
             address, pitch = self.call("MallocPitch", *pitched)
             return int(address), pitch * pitched[1], "Free"
         if space == "pinned":
-            return int(self.call("HostMalloc", nbytes, _PORTABLE)), nbytes, "HostFree"
+            return int(self.call("HostMalloc", nbytes, abi.HOST_ALLOC_PORTABLE)), nbytes, "HostFree"
         if space == "managed":
-            return int(self.call("MallocManaged", nbytes, _ATTACH_GLOBAL)), nbytes, "Free"
+            return int(self.call("MallocManaged", nbytes, abi.MEM_ATTACH_GLOBAL)), nbytes, "Free"
         return int(self.call("Malloc", nbytes)), nbytes, "Free"
 
     def copy(self, dst: int, src: int, nbytes: int, stream: int) -> None:
-        self.call("MemcpyAsync", dst, src, nbytes, self.binding.hipMemcpyKind(_DEFAULT_COPY), stream)
+        self.call("MemcpyAsync", dst, src, nbytes, self.binding.hipMemcpyKind(_ANY_DIRECTION), stream)
 
     def zero(self, dst: int, nbytes: int, stream: int) -> None:
         self.call("MemsetAsync", dst, 0, nbytes, stream)
@@ -94,37 +98,30 @@ class HipBackend(GpuBackend):
     def compile(self, kernel: Kernel) -> Compiled:
         return hiprtc.compile_for_hip(kernel, self.arch)
 
-    def kernel_struct(self, function: int, config: LaunchConfig) -> bytes:
+    def layouts(self, function: int, symbol: str) -> list[Layout]:
+        return sorted(argument_layouts(symbol))
+
+    def prepare_launch(self, function: int, config: LaunchConfig) -> None:
         if config.cluster:
             raise DeviceError("HIP has no thread block clusters")
         if any(blocks * threads >= 2**32 for blocks, threads in zip(config.grid, config.block, strict=True)):
             raise DeviceError(f"on HIP, the grid {config.grid} times the block {config.block} must be below 2^32")
-        return struct.pack("<3I12xQ3I12xI4x", *config.block, function, *config.grid, config.shared)
 
-    def with_arguments(self, prototype: bytes, op: KernelLaunch) -> ctypes.Array[ctypes.c_char]:
-        if not isinstance(op.kernel, ImportedKernel) or not op.kernel.unread_arguments:
-            return super().with_arguments(prototype, op)
-        params = ctypes.create_string_buffer(prototype)
-        struct.pack_into("P", params, _KERNEL_PARAMS_OFFSET, op.kernel.unread_arguments)
-        return params
+    def takes_list(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bool:
+        return isinstance(kernel, ImportedKernel) and bool(kernel.unread)
 
-    def kernel_attributes(self, config: LaunchConfig) -> list[tuple[int, bytes]]:
-        """Priority is only a hint, and HIP's graph nodes do not take it."""
-        return [(_COOPERATIVE, b"\1")] if config.cooperative else []
-
-    def memset_call(self, op: Memset) -> NodeCall:
-        params = struct.pack("<QI4x2QI4xQ", op.dst.address, op.element_size, op.height, op.pitch, op.pattern, op.width)
-        return NodeCall("GraphAddMemsetNode", "GraphExecMemsetNodeSetParams", (params,))
+    def node_context(self) -> tuple[int, ...]:
+        return ()
 
     def memcpy_call(self, op: Memcpy) -> NodeCall:
-        kind = COPY_KINDS.get((op.src_type, op.dst_type), _DEFAULT_COPY)
+        kind = abi.HIP_COPY_KINDS.get((op.src_type, op.dst_type), _ANY_DIRECTION)
         if op.flat:
-            arguments = op.dst.address, op.src.address, op.width, kind
-            return NodeCall("GraphAddMemcpyNode1D", "GraphExecMemcpyNodeSetParams1D", arguments)
-        source = op.src.address, op.src_pitch or op.width, 0, op.src_rows or op.height
-        target = op.dst.address, op.dst_pitch or op.width, 0, op.dst_rows or op.height
-        params = struct.pack("<32x4Q32x4Q3QI4x", *source, *target, op.width, op.height, op.depth, kind)
-        return NodeCall("GraphAddMemcpyNode", "GraphExecMemcpyNodeSetParams", (params,))
+            call = NodeCall("Memcpy", op.dst.address, op.src.address, op.width, kind, variant="1D")
+            call.fields = {"dst": ctypes.addressof(call.arguments), "src": ctypes.addressof(call.arguments) + 8}
+            return call
+        src = abi.HipCopySide(address=op.src.address, pitch=op.src_pitch or op.width, rows=op.src_rows or op.height)
+        dst = abi.HipCopySide(address=op.dst.address, pitch=op.dst_pitch or op.width, rows=op.dst_rows or op.height)
+        return NodeCall("Memcpy", abi.HipCopyParams(src, dst, op.width, op.height, op.depth, kind))
 
     def add_edges(self, graph: int, sources: Any, targets: Any, kind: str) -> None:
         """HIP has only the default kind, which waits for more than any other."""
@@ -133,8 +130,15 @@ class HipBackend(GpuBackend):
     def update_executable(self, executable: int, graph: int) -> tuple[int, int, int, int]:
         node, code = ctypes.c_uint64(), ctypes.c_int()
         status = self.c_status("GraphExecUpdate", executable, graph, ctypes.byref(node), ctypes.byref(code))
-        self.binding.hipGetLastError()
+        self.forget_error()
         return status, code.value, node.value, 0
+
+    def form_of(self, op: Op) -> Hashable:
+        if not isinstance(op, Memset | Memcpy):
+            return None
+        guarded = guarded_op(op, self.version, self.ordinal)
+        copy = (guarded.flat, guarded.direction) if isinstance(guarded, Memcpy) else None
+        return guarded.kind, needs_lead(guarded, self.ordinal), copy
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> Program:
         return (SegmentedProgram if needs_segments(graph) else GuardedProgram)(self, graph, disabled)

@@ -12,9 +12,7 @@ from typing import Any
 import msgpack
 
 from hipgraphs.errors import ArgumentError, DeviceError
-
-Layout = tuple[tuple[int, int, bool], ...]
-"""The offset and size of each argument that the source declares, and whether it is a pointer."""
+from hipgraphs.kernels.signature import Layout
 
 _MAGIC, _PT_NOTE, _NT_AMDGPU_METADATA = b"\x7fELF", 4, 32
 _LOADER_EXTENSION, _COUNT_CHANGED = 0x201, 0x100D

@@ -10,13 +10,14 @@ from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.backends.hip.workarounds import Describe, guard, guarded_op, needs_lead
-from hipgraphs.backends.protocol import Answer, Changes, KernelSite, Refused
+from hipgraphs.backends.protocol import Answer, Changes, NodeSetter, Refused
 from hipgraphs.backends.scratch import OwnScratch
-from hipgraphs.graph.nodes import Event, EventRecord, HostCall, KernelLaunch
+from hipgraphs.graph.nodes import Event, EventRecord, HostCall
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.check import check_update
 from hipgraphs.update.comparison import Comparison
+from hipgraphs.update.plan import can_patch
 
 MIN_WRITES = 8192
 WRITES_PER_NODE = 4
@@ -65,12 +66,12 @@ class GuardedProgram:
         self._backend = backend
         self._scratch = OwnScratch(backend, graph)
         self._inner = GpuProgram(backend, self._take(graph, disabled, describe or graph.describe))
-        self.hotline = self._inner.hotline
+        self.entry_points = self._inner.entry_points
         self.writes_left = write_ration(len(self._ops))
         forks = len(set(self._wiring.sources)) < len(self._wiring.sources)
         self._shared: _SharedProgram | None = None
         if backend.version >= (7, 0) and forks and EventRecord in graph.all_op_types:
-            self._shared, self.hotline = _SharedProgram(self._inner, backend.finalizers), None
+            self._shared, self.entry_points = _SharedProgram(self._inner, backend.finalizers), None
 
     def launch(self, stream: int) -> None:
         self._inner.launch(stream)
@@ -78,7 +79,7 @@ class GuardedProgram:
             _recorders.update((op.event, self._shared) for op in self._ops if type(op) is EventRecord)
 
     def close(self) -> None:
-        if self.hotline is not None:
+        if self.entry_points is not None:
             self._inner.close()
         self._shared = None
 
@@ -127,7 +128,7 @@ class GuardedProgram:
             return False
         if any(isinstance(old, HostCall) for old, _ in inner.values()):
             self._wait_for_host_nodes()
-        if not self._inner.change(inner):
+        if not can_patch(inner, self._backend.profiles) or not self._inner.change(inner):
             return False
         for (place,), (_, op) in inner.items():
             self._ops[place] = op
@@ -140,7 +141,7 @@ class GuardedProgram:
     def set_disabled(self, disabled: frozenset[Path]) -> bool:
         return disabled == self._disabled
 
-    def kernel_site(self, path: Path, op: Op) -> KernelSite | None:
-        if path in self._disabled or not isinstance(op, KernelLaunch) or self._rewritten(op) is not op:
+    def setter(self, path: Path, op: Op) -> NodeSetter | None:
+        if path in self._disabled or self._rewritten(op) is not op:
             return None
-        return self._inner.kernel_site((self._places[path],), op)
+        return self._inner.setter((self._places[path],), op)

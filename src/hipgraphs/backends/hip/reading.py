@@ -3,68 +3,51 @@
 from __future__ import annotations
 
 import ctypes
-import struct
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import attrs
+import numpy as np
 
-from hipgraphs.backends.gpu.queries import succeeds
-from hipgraphs.backends.gpu.reading import SHARED_KINDS, GraphReader, OwnedGraph, Wiring
-from hipgraphs.backends.gpu.reading_arguments import (
-    block_in,
-    declared_signature,
-    from_block,
-    from_pointers,
-    plain_bytes,
-)
-from hipgraphs.backends.gpu.reading_memory import CopySide
-from hipgraphs.backends.hip.backend import COPY_KINDS
-from hipgraphs.errors import ArgumentError
+from hipgraphs.backends import abi
+from hipgraphs.backends.gpu.batches import block_in
+from hipgraphs.backends.gpu.graph_memory import CopySide
+from hipgraphs.backends.gpu.reading import GraphReader, Wiring, interned
 from hipgraphs.formats.dump_labels import Label, number
 from hipgraphs.formats.dump_syntax import clusters_of
 from hipgraphs.formats.dumps import in_both_orders
-from hipgraphs.graph.launch_config import imported_config
 from hipgraphs.graph.nodes import Empty
 from hipgraphs.graph.nodes.memcpy import Side
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import assemble
-from hipgraphs.kernels.demangle import parameter_types
-from hipgraphs.kernels.kernel import ImportedKernel
-from hipgraphs.kernels.signature import Signature
+from hipgraphs.kernels.attributes import ATTRIBUTES
+from hipgraphs.kernels.imported import ImportedKernel, check_signature
+from hipgraphs.kernels.signature import Parameter, Signature
 from hipgraphs.memory.allocation import HOST_SPACES
 
-_KERNEL_PARAMS = struct.Struct("<3I4x2Q3I4xQI4x")  # block, extra, function, grid, pointers, shared
-_COPY_SIDE = struct.Struct("<8x5Q8xQ")  # x, y, z, address, pitch, rows
-_COPY_PARAMS_SIZE = 160
-_DIRECTIONS: dict[int, Any] = {kind: sides for sides, kind in COPY_KINDS.items()}
-_COPIES_ONLY = 1 << 3  # a verbose dump prints each kernel's name into a buffer of fixed size
-_ACCESS_POLICY_WINDOW, _COOPERATIVE, _MAX_THREADS = 1, 2, 0
-_NO_PARAMETERS = Signature(())
+_DIRECTIONS: dict[int, Any] = {kind: sides for sides, kind in abi.HIP_COPY_KINDS.items()}
 
 
 class HipReader(GraphReader):
-    kinds = (*SHARED_KINDS, "memcpy", "memcpy", "batch-mem-op")
+    kinds = abi.HIP_NODE_KINDS
 
     @cached_property
     def _labels(self) -> dict[int, Label]:
         return {}
 
     @cached_property
-    def _functions(self) -> dict[int, tuple[ImportedKernel, bool]]:
-        """Each kernel, and whether its signature is known."""
-        return {}
+    def _ambiguous(self) -> set[int]:
+        """The functions whose layout is not known, because modules give their name different ones."""
+        return set()
 
-    @cached_property
-    def _argument_store(self) -> OwnedGraph:
-        self.owner.append(graph := self.new_graph())
-        return graph
-
-    def wiring(self, graph: int, nodes: list[int]) -> Wiring:
+    def wiring(self, graph: int) -> Wiring:
         """The runtime lists nodes in pairing order, and a dump in creation order, with each one's successors."""
+        nodes = self.arrays("GraphGetNodes", graph)[0].tolist()
         if not nodes:
-            return Wiring([], [])
-        dumped = next(iter(clusters_of(self.dump(graph, _COPIES_ONLY)).values()))
+            return Wiring([], (), (), {})
+        # A verbose dump prints each kernel's name into a buffer of fixed size.
+        dumped = next(iter(clusters_of(self.dump(graph, abi.DumpFlag.HIP_COPIES)).values()))
         index = {name: position for position, name in enumerate(dumped.nodes)}
         edges = [(index[edge.source], index[edge.target]) for edge in dumped.edges]
         order = assemble([Empty()] * len(nodes), [None] * len(nodes), edges).order
@@ -73,67 +56,54 @@ class HipReader(GraphReader):
         places = {
             (source, node): position
             for node in created
-            for position, source in enumerate(self.handles("GraphNodeGetDependencies", node))
+            for position, source in enumerate(self.arrays("GraphNodeGetDependencies", node)[0].tolist())
         }
-        return Wiring(created, in_both_orders(edges, [places[created[a], created[b]] for a, b in edges], len(nodes)))
+        edges = in_both_orders(edges, [places[created[a], created[b]] for a, b in edges], len(nodes))
+        return Wiring(created, tuple(a for a, _ in edges), tuple(b for _, b in edges), {})
 
-    def symbol(self, node: int) -> str:
-        return self._labels[node].launch()[0]
-
-    def kernel(self, node: int) -> Op:
-        params = self.params("GraphKernelNodeGetParams", node, _KERNEL_PARAMS.size)
-        bx, by, bz, extra, function, gx, gy, gz, pointers, shared = _KERNEL_PARAMS.unpack(params)
-        if function not in self._functions:
-            self._functions[function] = self._function(self.symbol(node), function)
-        if any(self._attribute(node, _ACCESS_POLICY_WINDOW)[8:16]):
-            self.note("the access policy window of kernels, which HIP does not use")
-        config = imported_config((gx, gy, gz), (bx, by, bz), shared, any(self._attribute(node, _COOPERATIVE)[:4]), 0)
-        kernel, known = self._functions[function]
-        signature, block = kernel.signature, b"" if pointers else block_in(extra, self.backend.end_mark)
-        if known and pointers:
-            return self.launch(kernel, from_pointers(pointers, signature), config)
-        if known:
-            if not len(block) - 16 < signature.size <= len(block):
-                raise ArgumentError(f"the signature of {kernel.name} has {signature.size} bytes, its node {len(block)}")
-            return self.launch(kernel, from_block(block, signature.offsets, signature), config)
-        if block:
-            whole = attrs.evolve(kernel, signature=Signature([plain_bytes("arguments", len(block))]))
-            return self.launch(whole, [block], config)
-        if pointers:
-            self.note("the arguments of some kernels, whose sizes HIP does not give; state their signatures")
-            self.memory.movable = self.memory.movable and not self.memory.unfreed
-            kernel = attrs.evolve(kernel, unread_arguments=self._stored(params))
-        return self.launch(kernel, [], config)
-
-    def _function(self, symbol: str, function: int) -> tuple[ImportedKernel, bool]:
+    def kernel(self, node: int, params: Any) -> ImportedKernel:
         """A node holds either a module's function, or the host's stub for a kernel that is linked in."""
-        name, signature = self.named(symbol, function)
-        signature = signature or declared_signature(parameter_types(symbol))
-        linked = ctypes.c_uint64()
-        is_stub = succeeds(self.backend, "GetFuncBySymbol", ctypes.byref(linked), function)
-        bound = self.backend.c_create("FuncGetAttribute", _MAX_THREADS, linked.value if is_stub else function)
-        kernel = ImportedKernel(name, signature or _NO_PARAMETERS, function, bound, self.owner, "hip")
-        return kernel, signature is not None
+        backend, function, symbol, linked = (
+            self.backend,
+            params.function,
+            self._labels[node].launch()[0],
+            ctypes.c_uint64(),
+        )
+        loaded = linked.value if backend.succeeds("GetFuncBySymbol", ctypes.byref(linked), function) else function
+        bound = backend.c_create("FuncGetAttribute", abi.FunctionAttribute.MAX_THREADS, loaded)
+        layouts, stated = backend.layouts(function, symbol), self.stated(symbol, function)
+        if stated is not None:
+            layouts = [check_signature(stated, symbol, *layouts, offsets=False)]
+        if len(layouts) != 1:
+            self._ambiguous.add(function)
+        return interned(symbol, stated, function, bound, "hip", layouts[0] if len(layouts) == 1 else ())
 
-    def _stored(self, params: bytes) -> int:
-        """The runtime knows the sizes, so it can make a copy of the arguments that outlasts the source."""
-        copy = self.backend.c_create("GraphAddKernelNode", self._argument_store.handle, None, 0, params)
-        pointers: int = _KERNEL_PARAMS.unpack(self.params("GraphKernelNodeGetParams", copy, _KERNEL_PARAMS.size))[-2]
-        return pointers
+    def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
+        if op.kernel.handle not in self._ambiguous:
+            return op  # type: ignore[no-any-return]
+        if block := b"" if pointers else block_in(extra, self.backend.end_mark):
+            stated = Signature([Parameter("arguments", np.dtype(f"V{len(block)}"))])
+            kernel = attrs.evolve(op.kernel, stated=stated, layout=((0, len(block), False),))
+            return attrs.evolve(op, kernel=kernel, packed=block)  # type: ignore[no-any-return]
+        self.note("the arguments of kernels whose name several modules define differently; state their signatures")
+        self.memory.movable = False
+        # The runtime knows the sizes, so it can make a copy of the arguments that outlasts the source.
+        self.source.kept.append(store := self.new_graph())
+        params = self.params("GraphKernelNodeGetParams", node, abi.HipKernelParams)
+        copy = self.backend.c_create("GraphAddKernelNode", store.handle, None, 0, params)
+        unread = self.params("GraphKernelNodeGetParams", copy, abi.HipKernelParams).pointers
+        return attrs.evolve(op, kernel=attrs.evolve(op.kernel, unread=unread))  # type: ignore[no-any-return]
 
-    def _attribute(self, node: int, key: int) -> bytes:
-        """A node holds at most one attribute, and asking for another fails."""
-        value = ctypes.create_string_buffer(64)
-        succeeds(self.backend, "GraphKernelNodeGetAttribute", node, key, value)
-        return value.raw
+    def note_kernels(self, nodes: Sequence[int], params: np.ndarray[Any, Any]) -> None:
+        if self.attribute(nodes, *ATTRIBUTES["access policy window"][:2])[:, 8:16].any():
+            self.note("the access policy window of kernels, which HIP does not use")
 
-    def memset(self, node: int) -> Op:
-        params = self.params("GraphMemsetNodeGetParams", node, 48)
-        address, element_size, height, pitch, value, width = struct.unpack("<QI4x2QI4xQ", params)
-        if height > 1:
+    def memset(self, node: int, height: int | None = None) -> Op:
+        params = self.params("GraphMemsetNodeGetParams", node, abi.HipMemsetParams)
+        if params.height > 1:
             self.note("whether a 2D memset's memory came from hipMallocPitch; it is taken not to have")
-            height = number(self._labels[node].brief()[1]) // (width * element_size)  # the slices of a 3D one too
-        return self.memory.memset(address, value, element_size, width, height, pitch)
+            height = number(self._labels[node].brief()[1]) // (params.width * params.element_size)  # all of a 3D one
+        return super().memset(node, height)
 
     def memcpy(self, node: int) -> Op:
         """The runtime's own call gives a 1D node's parameters only since 7, and before that stale bytes."""
@@ -143,13 +113,10 @@ class HipReader(GraphReader):
             self.note("the kind declared for each 1D copy, which is taken from where its memory is")
             src, dst = (CopySide(self._side_at(address), address) for address in map(number, shown["ptr"]))
             return self.memory.memcpy(dst, src, number(shown["Width"][0]), 1, 1, flat)
-        params = self.params("GraphMemcpyNodeGetParams", node, _COPY_PARAMS_SIZE)
-        width, height, depth, kind = struct.unpack_from("<3QI", params, 2 * _COPY_SIDE.size)
-        sides = []
-        for declared, at in zip(_DIRECTIONS.get(kind, ("unified", "unified")), (0, _COPY_SIDE.size), strict=True):
-            x, y, z, address, pitch, rows = _COPY_SIDE.unpack_from(params, at)
-            sides.append(CopySide(declared, address, pitch, rows, x, y, z))
-        return self.memory.memcpy(sides[1], sides[0], width, height, depth, flat)
+        params = self.params("GraphMemcpyNodeGetParams", node, abi.HipCopyParams)
+        sides = zip(_DIRECTIONS.get(params.kind, ("unified", "unified")), (params.src, params.dst), strict=True)
+        src, dst = (CopySide(declared, s.address, s.pitch, s.rows, s.x, s.y, s.z) for declared, s in sides)
+        return self.memory.memcpy(dst, src, params.width, params.height, params.depth, flat)
 
     def _side_at(self, address: int) -> Side:
         return "host" if self.memory.space_at(address) in HOST_SPACES else "device"

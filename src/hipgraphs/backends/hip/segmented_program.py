@@ -11,7 +11,7 @@ import attrs
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.hip.program import GuardedProgram, write_ration
 from hipgraphs.backends.hip.segments import SLOT_BYTES, Branch, Place, Plan, Stage, flag_reader
-from hipgraphs.backends.protocol import Answer, Changes, Hotline, Refused
+from hipgraphs.backends.protocol import Answer, Changes, EntryPoints, Refused
 from hipgraphs.backends.scratch import OwnScratch
 from hipgraphs.graph.nodes import SetCondition
 from hipgraphs.graph.op import Op
@@ -22,7 +22,7 @@ from hipgraphs.update.comparison import Comparison
 class SegmentedProgram:
     """`launch` returns once the last flag has been read. What comes after that runs on, as in any launch."""
 
-    hotline: Hotline | None = None
+    entry_points: EntryPoints | None = None
 
     def __init__(self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path]) -> None:
         self._backend = backend
@@ -126,7 +126,7 @@ class SegmentedProgram:
     def set_disabled(self, disabled: frozenset[Path]) -> bool:
         return disabled == self._disabled
 
-    def kernel_site(self, path: Path, op: Op) -> None:
+    def setter(self, path: Path, op: Op) -> None:
         return None
 
     def close(self) -> None:

@@ -44,7 +44,7 @@ class SetCondition(Op):
         return cls(flag, state, mode, as_int("limit", limit, 0, MAX_ITERATIONS), again)
 
     @property
-    def operands(self) -> tuple[Buffer, ...]:
+    def values(self) -> tuple[Buffer, ...]:
         return self.flag, self.state
 
     def fields(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class Conditional(Holder):
         )
 
     @property
-    def operands(self) -> tuple[Buffer, ...]:
+    def values(self) -> tuple[Buffer, ...]:
         return (self.state,)
 
     def fields(self) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class HostCall(Op):
         return cls(fn, _as_buffers(reads), _as_buffers(writes), label)
 
     @property
-    def operands(self) -> tuple[Buffer, ...]:
+    def values(self) -> tuple[Buffer, ...]:
         return (self.reads or ()) + (self.writes or ())
 
     def fields(self) -> dict[str, Any]:

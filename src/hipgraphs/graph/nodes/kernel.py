@@ -1,122 +1,217 @@
-"""Kernel nodes: a launch configuration, and arguments checked against a signature and packed."""
+"""A kernel launch, written or captured: a function, a configuration, argument bytes, and patches in those bytes."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
-import numpy as np
 
+from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.launch_config import (
-    MAX_THREADS,
-    LaunchConfig,
-    _interned_config,
-    launch_config,
-)
+from hipgraphs.graph.launch_config import MAX_THREADS, LaunchConfig, launch_config
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Expression, Param, params_in, value_of
-from hipgraphs.kernels.kernel import ImportedKernel, Kernel
-from hipgraphs.kernels.signature import POINTER_SIZE, Parameter
-from hipgraphs.memory.buffer import Buffer
-from hipgraphs.memory.foreign import as_buffer, is_array
+from hipgraphs.graph.source import Source
+from hipgraphs.kernels.arguments import read_argument, write_argument
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.signature import Parameter, Place
+from hipgraphs.memory.buffer import Buffer, as_dtype
 from hipgraphs.memory.ranges import Access
+
+Patch = tuple[Place, Any]
+POINTER = Parameter("pointer", None, pointer=True, const=True)
+"""A pointer that no signature describes."""
 
 
 # Never changed, but not frozen: enforcing that takes a sixth of the time of adding a node.
 @attrs.define(eq=False, weakref_slot=False)
 class KernelLaunch(Op):
-    """`packed` is the argument block, with each parameter at its present value."""
+    """`packed` is the argument block as the driver takes it, and `values[i]` is what fills `places[i]` there.
+
+    A written launch has a patch for each argument. A captured one has none until it is given some.
+    """
 
     kind = "kernel"
     kernel: Kernel | ImportedKernel
-    operands: tuple[Any, ...]
     config: LaunchConfig
     packed: bytes
-    params: tuple[Param, ...]
+    places: tuple[Place, ...] = ()
+    values: tuple[Any, ...] = ()
+    params: tuple[Param, ...] = ()
+    source: Source | None = None
 
     @classmethod
-    def make(
-        cls,
-        kernel: Any,
-        args: Any,
-        grid: Any,
-        block: Any,
-        shared: Any = 0,
-        cooperative: Any = False,
-        priority: Any = 0,
-        cluster: Any = None,
-    ) -> KernelLaunch:
-        if not isinstance(args, Iterable):
-            raise ArgumentError(f"args is a tuple of the kernel's arguments, not {type(args).__name__}")
-        return kernel_launch(kernel, tuple(args), launch_config(grid, block, shared, cooperative, priority, cluster))
+    def make(cls, kernel: Any, args: Any, grid: Any, block: Any) -> KernelLaunch:
+        return kernel_launch(kernel, tuple(args), launch_config(grid, block, 0, False, 0, None))
+
+    @property
+    def patches(self) -> list[Patch]:
+        return list(zip(self.places, self.values, strict=True))
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        """The value of each argument."""
+        if self.places is self.kernel.signature.places:
+            return self.values
+        given = {place.position: value for place, value in self.patches if place.whole}
+        return tuple(
+            given[position] if position in given else read_argument(self.packed, offset, parameter)
+            for offset, parameter, position, _ in self.kernel.signature.places
+        )
 
     def arguments(self) -> dict[str, Any]:
-        return self._described(self.operands, self.config.stated_grid)
+        return {"kernel": self.kernel, "args": self.operands, **self.config.arguments()}
 
     def fields(self) -> dict[str, Any]:
-        return self._described(self.packed, self.config.grid)
-
-    def _described(self, args: object, grid: object) -> dict[str, Any]:
         config = self.config
-        return {
-            "kernel": self.kernel, "args": args, "grid": grid, "block": config.block, "shared": config.shared,
-            "cooperative": config.cooperative, "priority": config.priority, "cluster": config.cluster,
-        }  # fmt: skip
-
-    def changed(self, **changes: Any) -> KernelLaunch:
-        """Besides the fields, one argument can be given by its C name, or several as `args={position: value}`."""
-        args, fields = list(self.operands), self.arguments()
-        names = {p.name: i for i, p in enumerate(self.kernel.signature.parameters)}
-        single = {name: changes.pop(name) for name in list(changes) if name in names and name not in fields}
-        if isinstance(changes.get("args"), dict):
-            single |= changes.pop("args")
-        for key, value in single.items():
-            position = names.get(key, key)
-            if not isinstance(position, int) or not 0 <= position < len(args):
-                raise ArgumentError(f"{self.kernel.name} has no argument {key!r}")
-            args[position] = value
-        return Op.changed(self, **{"args": args} | changes)
-
-    def given(self, values: Mapping[str, Any]) -> KernelLaunch:
-        """Only the arguments that change are checked and packed again."""
-        signature, args, packed, config = self.kernel.signature, [*self.operands], bytearray(self.packed), self.config
-        for position, arg in enumerate(args):
-            if isinstance(arg, Expression) and any(param.name in values for param in arg.params):
-                args[position] = arg.given(values)
-                code = "<" + signature.parameters[position].struct_code
-                _, value = _checked_argument(self.kernel, position, args[position])
-                struct.pack_into(code, packed, signature.offsets[position], value)
-        if config.params:
-            grid = [size.given(values) if isinstance(size, Expression) else size for size in config.stated_grid]
-            rest = config.block, config.shared, config.cooperative, config.priority, config.cluster
-            config = _interned_config.__wrapped__(grid, *rest)
-        return KernelLaunch(self.kernel, tuple(args), config, bytes(packed), config.params + params_in(*args))
+        return {"kernel": self.kernel, "args": self.packed, **config.arguments(), "grid": config.grid} | dict(
+            config.carried
+        )
 
     def accesses(self) -> list[Access] | None:
         if type(self.kernel) is ImportedKernel:
             return None
-        found, args = [], self.operands
+        if self.places is not self.kernel.signature.places:
+            return self.patched_accesses()
+        found, args = [], self.values
         for position, _, writes in self.kernel.signature.pointers:
             buffer = args[position]
-            if type(buffer) is Param:
+            if type(buffer) is not Buffer and buffer is not None:
                 buffer = buffer.value
             if buffer is not None and buffer.start < buffer.end:
                 found.append((buffer.start, buffer.end, writes))
         return found
+
+    def patched_accesses(self) -> list[Access]:
+        """Those of the buffers in its patches. A pointer that is not declared const is taken to write."""
+        kernel = self.kernel
+        declared = kernel.declared if isinstance(kernel, ImportedKernel) else kernel.signature.parameters
+        buffers = ((place, value_of(value)) for place, value in self.patches)
+        return [
+            (buffer.start, buffer.end, not (place.whole and declared[place.position].const))
+            for place, buffer in buffers
+            if type(buffer) is Buffer and buffer.start < buffer.end
+        ]
+
+    def changed(self, **changes: Any) -> KernelLaunch:
+        """Besides the fields, one argument can be given by its C name, or several as `args={key: value}`.
+
+        A key is an argument's name or position, or else (argument, byte offset, dtype) for a member of a struct.
+        """
+        fields, names = self.arguments(), [parameter.name for parameter in self.kernel.signature.parameters]
+        single = {name: changes.pop(name) for name in list(changes) if name in names and name not in fields}
+        if isinstance(changes.get("args"), dict):
+            single |= changes.pop("args")
+        for name in changes.keys() - fields.keys():
+            raise ArgumentError(f"it has no field {name!r}; its fields are: {', '.join(fields)}")
+        patches = [(self.place_of(key), value) for key, value in single.items()]
+        kernel, args = changes.pop("kernel", self.kernel), changes.pop("args", fields["args"])
+        config = self.config.changed(**changes)
+        if kernel is self.kernel and args is fields["args"]:
+            _check_bounds(kernel, config)
+            return attrs.evolve(self, config=config).patched(patches).opened()
+        if not isinstance(args, Iterable):
+            raise ArgumentError(f"args is a tuple of the kernel's arguments, not {type(args).__name__}")
+        if args is fields["args"]:
+            args = _with(args, patches)
+            patches = [patch for patch in self.patches + patches if not patch[0].whole]
+            if patches and getattr(kernel, "signature", None) != self.kernel.signature:
+                raise GraphError("members of its structs are patched, so another kernel needs its args too")
+        else:
+            patches = []
+        op = attrs.evolve(kernel_launch(kernel, tuple(args), config), source=self.source)
+        return op.patched(patches).opened()
+
+    def place_of(self, key: Any) -> Place:
+        signature = self.kernel.signature
+        argument, *member = key if isinstance(key, tuple) and len(key) == 3 else (key,)
+        place = next((p for p in signature.places if argument in (p.position, p.parameter.name)), None)
+        if place is None:
+            raise ArgumentError(f"{self.kernel.name} has no argument {argument!r}")
+        if not member:
+            return place
+        parameter = (
+            POINTER if isinstance(member[1], str) and member[1] == "void*" else Parameter("member", as_dtype(member[1]))
+        )
+        if place.parameter.pointer or place.parameter.size < parameter.size:
+            raise ArgumentError(f"argument {argument!r} of {self.kernel.name} is no struct that could hold {member[1]}")
+        offset = as_int(f"the offset in argument {argument!r}", member[0], 0, place.parameter.size - parameter.size)
+        return Place(place.offset + offset, parameter, place.position, whole=False)
+
+    def patched(self, patches: Iterable[Patch]) -> KernelLaunch:
+        """The launch with these values at these places. Earlier patches that they cover are gone."""
+        block, kept = bytearray(self.packed), dict(zip(self.places, self.values, strict=True))
+        has_members = not all(place.whole for place in kept)
+        for place, value in patches:
+            has_members |= not place.whole
+            try:
+                for other in [other for other in kept if _overlap(place, other)] if has_members else ():
+                    if isinstance(covered := kept.pop(other), Buffer | Expression) and not _covers(place, other):
+                        raise GraphError(f"those bytes are part of {covered!r}")
+                checked = write_argument(block, place.offset, place.parameter, value_of(value))
+            except GraphError as error:
+                name = self.kernel.signature.parameters[place.position].name
+                raise type(error)(f"argument {place.position} ({name}) of {self.kernel.name}: {error}") from None
+            kept[place] = value if isinstance(value, Expression) else checked
+        if has_members or type(self.kernel) is ImportedKernel:  # the bytes alone hold what is constant
+            kept = {p: v for p, v in kept.items() if v is None or isinstance(v, Buffer | Expression)}
+        places, values = tuple(kept), tuple(kept.values())
+        places = self.kernel.signature.places if places == self.kernel.signature.places else places
+        params = self.config.params + params_in(*values)
+        return KernelLaunch(self.kernel, self.config, bytes(block), places, values, params, self.source)
+
+    def substituted(self, replace: Callable[[Any], Any]) -> KernelLaunch:
+        """Only what changes is checked and packed again."""
+        op, config = self, self.config
+        if config.params:
+            grid = [replace(size) if isinstance(size, Expression) else size for size in config.stated_grid]
+            op = attrs.evolve(self, config=config.changed(grid=grid))
+        movable = ((place, value) for place, value in self.patches if isinstance(value, Buffer | Expression))
+        patches = [(place, new) for place, value in movable if (new := replace(value)) is not value]
+        return op.patched(patches) if patches or config.params else self
+
+
+def _with(args: tuple[Any, ...], patches: list[Patch]) -> tuple[Any, ...]:
+    given = {place.position: value for place, value in patches if place.whole}
+    return tuple(given.get(position, value) for position, value in enumerate(args))
+
+
+def _overlap(a: Place, b: Place) -> bool:
+    return a != b and a.offset < b.offset + b.parameter.size and b.offset < a.offset + a.parameter.size
+
+
+def _covers(a: Place, b: Place) -> bool:
+    return a.offset <= b.offset and b.offset + b.parameter.size <= a.offset + a.parameter.size
 
 
 def kernel_launch(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> KernelLaunch:
     """The usual cases, plain buffers and numbers or parameters for those, are checked by packing them."""
     packed = _packed_if_plain(kernel, args, config)
     if packed is not None:
-        return KernelLaunch(kernel, args, config, packed, config.params)
+        return KernelLaunch(kernel, config, packed, kernel.signature.places, args, config.params)
     params = params_in(*args)
     if params and (packed := _packed_if_plain(kernel, tuple(map(value_of, args)), config)) is not None:
-        return KernelLaunch(kernel, args, config, packed, config.params + params)
-    return _checked_launch(kernel, args, config)
+        return KernelLaunch(kernel, config, packed, kernel.signature.places, args, config.params + params)
+    if not isinstance(kernel, Kernel | ImportedKernel):
+        raise ArgumentError(f"the first argument is a hipgraphs.Kernel, not {type(kernel).__name__}")
+    signature = kernel.signature
+    if len(args) != len(signature.parameters):
+        names = ", ".join(parameter.name for parameter in signature.parameters)
+        raise ArgumentError(f"{kernel.name}({names}) takes {len(signature.parameters)} arguments, not {len(args)}")
+    _check_bounds(kernel, config)
+    return (
+        KernelLaunch(kernel, config, bytes(signature.size)).patched(zip(signature.places, args, strict=True)).opened()
+    )
+
+
+def _check_bounds(kernel: Kernel | ImportedKernel, config: LaunchConfig) -> None:
+    if config.threads > (kernel.max_threads or MAX_THREADS):
+        raise GraphError(
+            f"the block has {config.threads} threads, but {kernel.name} has launch bounds of {kernel.max_threads}"
+        )
 
 
 def _packed_if_plain(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> bytes | None:
@@ -135,96 +230,3 @@ def _packed_if_plain(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -
         return signature.pack(*values)  # type: ignore[no-any-return]
     except (AttributeError, IndexError, OverflowError, TypeError, struct.error):
         return None
-
-
-def _checked_launch(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> KernelLaunch:
-    if not isinstance(kernel, Kernel | ImportedKernel):
-        raise ArgumentError(f"the first argument is a hipgraphs.Kernel, not {type(kernel).__name__}")
-    parameters = kernel.signature.parameters
-    if len(args) != len(parameters):
-        names = ", ".join(parameter.name for parameter in parameters)
-        raise ArgumentError(f"{kernel.name}({names}) takes {len(parameters)} arguments, not {len(args)}")
-    if config.threads > (kernel.max_threads or MAX_THREADS):
-        raise GraphError(
-            f"the block has {config.threads} threads, but {kernel.name} has launch bounds of {kernel.max_threads}"
-        )
-    operands, values = [], []
-    for position, arg in enumerate(args):
-        operand, value = _checked_argument(kernel, position, arg)
-        operands.append(arg if isinstance(arg, Expression) else operand)
-        values.append(value)
-    return KernelLaunch(
-        kernel, tuple(operands), config, kernel.signature.pack(*values), config.params + params_in(*args)
-    )
-
-
-def _checked_argument(kernel: Kernel | ImportedKernel, position: int, arg: Any) -> tuple[Any, Any]:
-    """The argument as the node keeps it, and as it is packed."""
-    parameter = kernel.signature.parameters[position]
-    try:
-        return _pointer(parameter, arg) if parameter.pointer else _by_value(parameter, arg)
-    except GraphError as error:
-        raise type(error)(f"argument {position} ({parameter.name}) of {kernel.name}: {error}") from None
-
-
-def _reachable(buffer: Buffer) -> Buffer:
-    if buffer.space == "pageable":
-        raise ArgumentError(f"a GPU cannot reach {buffer}; copy it with device.array(), or use pinned memory")
-    return buffer
-
-
-def _pointer(parameter: Parameter, arg: Any) -> tuple[Buffer | None, int]:
-    if arg is None:
-        return None, 0
-    buffer = _reachable(as_buffer(value_of(arg)))
-    if parameter.dtype is not None and buffer.dtype != parameter.dtype:
-        raise ArgumentError(f"it points to {parameter.dtype}, but was given {buffer}; .view() reinterprets")
-    if not buffer.contiguous:
-        raise GraphError(f"{buffer} is not contiguous; pass .span() if the kernel knows the strides")
-    if buffer.address % buffer.dtype.alignment:
-        raise GraphError(f"{buffer} is not aligned to {buffer.dtype.alignment} bytes")
-    if buffer.allocation.readonly and not parameter.const:
-        raise GraphError(f"{buffer} is read-only, and the pointer is not const")
-    return buffer, buffer.address
-
-
-def _by_value(parameter: Parameter, arg: Any) -> tuple[Any, Any]:
-    value, dtype, code = value_of(arg), parameter.dtype, parameter.struct_code
-    assert dtype is not None
-    if code.endswith("s"):
-        if dtype == f"V{POINTER_SIZE}" and is_array(value) and not isinstance(value, np.ndarray):
-            value = _reachable(as_buffer(value))  # an imported kernel's pointer
-        packed = _raw_bytes(value, dtype)
-        return (value if isinstance(value, Buffer) else packed), packed
-    if not isinstance(value, int | float | np.bool_ | np.integer | np.floating):
-        raise ArgumentError(f"it is a {dtype} number, but was given {value!r}")
-    if dtype.kind != "f" and isinstance(value, float | np.floating):
-        raise ArgumentError(f"it is {dtype}, but was given the float {value!r}")
-    try:
-        number = float(value) if dtype.kind == "f" else int(value)
-        struct.pack("<" + code, number)
-    except (OverflowError, struct.error):
-        number = None
-    if number is None or (dtype.kind == "b" and number not in (0, 1)):
-        raise GraphError(f"{value!r} is out of range for {dtype}")
-    return value, number
-
-
-def _raw_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
-    """A struct, a vector, or an imported kernel's argument, of which only the size is known."""
-    if isinstance(value, Buffer):
-        data = struct.pack("<Q", value.address)
-    elif isinstance(value, bytes | bytearray):
-        data = bytes(value)
-    elif dtype.kind == "V" and dtype.names is None and dtype.subdtype is None:
-        if not isinstance(value, np.generic | np.ndarray):
-            raise ArgumentError(f"its type is unknown: give a NumPy scalar or bytes of size {dtype.itemsize}")
-        data = value.tobytes()
-    else:
-        try:
-            data = np.array(value, dtype.base).tobytes()
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ArgumentError(f"{value!r} is not a {dtype}: {error}") from None
-    if len(data) != dtype.itemsize:
-        raise ArgumentError(f"it takes {dtype.itemsize} bytes, but was given {len(data)}")
-    return data

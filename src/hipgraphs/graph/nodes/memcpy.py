@@ -99,7 +99,7 @@ class Memcpy(Transfer):
         return f"{self.src_type} to {self.dst_type}"
 
     @property
-    def operands(self) -> tuple[Any, ...]:
+    def values(self) -> tuple[Any, ...]:
         return self.dst, self.src
 
     def layout(self, pitch: int, rows: int) -> Axes:

@@ -64,7 +64,7 @@ class Memset(Transfer):
         return self.height > 1
 
     @property
-    def operands(self) -> tuple[Any, ...]:
+    def values(self) -> tuple[Any, ...]:
         return (self.dst,)
 
     def fields(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class _Lifetime(Op):
         return cls(buffer)
 
     @property
-    def operands(self) -> tuple[Buffer, ...]:
+    def values(self) -> tuple[Buffer, ...]:
         return (self.buffer,)
 
     def fields(self) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 from hipgraphs.checks import as_int
 from hipgraphs.errors import GraphError
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.params import Param, params_in, value_of
+from hipgraphs.graph.params import Expression, Param, params_in, value_of
+from hipgraphs.graph.source import Source
 from hipgraphs.memory.allocation import MAX_BUFFER_BYTES
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.foreign import as_buffer
@@ -25,11 +26,15 @@ class Transfer(Op):
     def params(self) -> tuple[Param, ...]:
         return params_in(*self.stated.values())
 
+    @property
+    def is_imported(self) -> bool:
+        return self.stated.get("declared") is not None or isinstance(self.values[0].allocation.owner, Source)
+
     def arguments(self) -> dict[str, Any]:
         return dict(self.stated)
 
 
-def operand(what: str, given: Any, *, writes: bool) -> tuple[Buffer | Param, Buffer]:
+def operand(what: str, given: Any, *, writes: bool) -> tuple[Buffer | Expression, Buffer]:
     try:
         buffer = as_buffer(value_of(given))
     except GraphError as error:
@@ -38,7 +43,7 @@ def operand(what: str, given: Any, *, writes: bool) -> tuple[Buffer | Param, Buf
         raise GraphError(f"{what} {buffer} is empty")
     if writes and buffer.allocation.readonly:
         raise GraphError(f"{what} {buffer} is read-only")
-    return (given if isinstance(given, Param) else buffer), buffer
+    return (given if isinstance(given, Expression) else buffer), buffer
 
 
 def no_geometry_without_width(height: Any, *pitches: Any) -> None:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from bisect import bisect_right, insort
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.queries import Block, block_at
 from hipgraphs.errors import GraphError
-from hipgraphs.graph.nodes import Memcpy, Memset
+from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.nodes.memcpy import Side
+from hipgraphs.graph.op import Op
 from hipgraphs.memory.allocation import Allocation, Home, Space
-from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.buffer import Buffer, all_bytes
 
 _BYTE = np.dtype("u1")
 _ADDRESS = attrgetter("address")
@@ -38,6 +39,8 @@ class GraphMemory:
     def __init__(self, backend: GpuBackend, home: Home, owner: object) -> None:
         self._backend, self._home, self._owner = backend, home, owner
         self._blocks: dict[Block, Allocation] = {}
+        self.seen: list[int] = []
+        """The addresses that copies and memsets name, scratch apart."""
         self.unfreed: list[Allocation] = []
         self.movable = True
         """False if some use of scratch memory could not follow it to another address."""
@@ -45,13 +48,13 @@ class GraphMemory:
     def allocate(self, address: int, nbytes: int) -> Buffer:
         scratch = Allocation(address, nbytes, "device", self._backend.ordinal, origin="scratch")
         insort(self.unfreed, scratch, key=_ADDRESS)
-        return Buffer(scratch, 0, (nbytes,), _BYTE)
+        return all_bytes(scratch)
 
     def free(self, address: int) -> Buffer:
         if (scratch := self._scratch_at(address)) is None:
             raise GraphError("another graph allocated its memory")
         del self.unfreed[bisect_right(self.unfreed, address, key=_ADDRESS) - 1]
-        return Buffer(scratch, 0, (scratch.nbytes,), _BYTE)
+        return all_bytes(scratch)
 
     def _scratch_at(self, address: int) -> Allocation | None:
         """A pointer just past the end counts."""
@@ -59,17 +62,18 @@ class GraphMemory:
         scratch = self.unfreed[at - 1] if at else None
         return scratch if scratch and address <= scratch.address + scratch.nbytes else None
 
-    def argument(self, value: Any) -> Any:
-        """A kernel's pointer to scratch memory as a buffer, and any other argument as it is."""
-        if not self.unfreed or not isinstance(value, bytes | int):
-            return value
-        words = [value] if isinstance(value, int) else np.frombuffer(value, "u8", len(value) // 8).tolist()
-        for address in words:
-            if scratch := self._scratch_at(address):
-                if isinstance(value, bytes) and len(value) == 8:
-                    return Buffer(scratch, 0, (scratch.nbytes,), _BYTE)[address - scratch.address :]
-                self.movable = False
-        return value
+    def with_scratch(self, op: Op) -> Op:
+        """A launch with its pointers to scratch memory as buffers, so that they can move."""
+        if not self.unfreed or not isinstance(op, KernelLaunch):
+            return op
+        patches = []
+        for place in op.kernel.signature.places:
+            for address in np.frombuffer(op.packed, "u8", place.parameter.size // 8, place.offset).tolist():
+                if (scratch := self._scratch_at(address)) and place.parameter.dtype == "V8":
+                    patches.append((place, all_bytes(scratch)[address - scratch.address :]))
+                elif scratch:
+                    self.movable = False
+        return op.patched(patches)
 
     def space_at(self, address: int) -> Space:
         return self._view(address, 1, "pageable").space
@@ -95,6 +99,7 @@ class GraphMemory:
         """A view of the driver's whole allocation, so that saved graphs agree on which memory they share."""
         allocation = self._scratch_at(address)
         if allocation is None or address + nbytes > allocation.address + allocation.nbytes:
+            self.seen.append(address)
             block = block_at(self._backend, address) or Block(address, nbytes, otherwise, self._backend.ordinal)
             if not block.address <= address <= block.address + block.nbytes - nbytes:
                 block = block._replace(address=address, nbytes=nbytes)

@@ -1,0 +1,63 @@
+"""One question to the driver about many things, in the extension where it is built."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hipgraphs.backends import abi
+from hipgraphs.backends.extension import native
+from hipgraphs.backends.gpu.backend import GpuBackend
+
+SUBJECT, RESULT, SECOND_RESULT = -1, -2, -3
+"""Arguments that stand for each subject, for the address of its result, and for that of the result's second word."""
+
+_MAX_RESULT_BYTES = 256
+
+
+def call_each(
+    backend: GpuBackend, function: str, arguments: tuple[int, ...], subjects: Any, size: int, *, stop: bool = False
+) -> tuple[np.ndarray[Any, Any], int]:
+    """A row of `size` bytes for each subject, zero where the call failed, and the last failure. `stop` ends at one."""
+    subjects, results, failure = np.asarray(subjects, "u8"), np.zeros((len(subjects), size), "u1"), 0
+    if native is not None:
+        failure = native.call_each(backend.address_of(function), arguments, subjects, results, stop)
+    for row, subject in enumerate(subjects.tolist() if native is None else ()):
+        result = np.zeros(_MAX_RESULT_BYTES, "u1")
+        meanings = {SUBJECT: subject, RESULT: result.ctypes.data, SECOND_RESULT: result.ctypes.data + 8}
+        status = backend.c_status(function, *(meanings.get(argument, argument) for argument in arguments))
+        results[row], failure = 0 if status else result[:size], status or failure
+        if status and stop:
+            break
+    if failure:
+        backend.forget_error()
+    return results, failure
+
+
+def read_arguments(pointers: Any, extras: Any, layouts: tuple[bytes, ...], end_mark: int) -> Sequence[bytes]:
+    """Each launch's argument block, from its list of pointers or its `extra` list. Gaps between arguments are zero."""
+    if native is not None:
+        return list(native.read_arguments(pointers, extras, layouts, end_mark))
+    blocks = []
+    for listed, extra, layout in zip(pointers.tolist(), extras.tolist(), layouts, strict=True):
+        given, block = b"" if listed else block_in(extra, end_mark), b""
+        for position, (offset, size) in enumerate(np.frombuffer(layout, "u4").reshape(-1, 2).tolist()):
+            data = ctypes.string_at(_word(listed + 8 * position), size) if listed else given[offset : offset + size]
+            block = block.ljust(offset, b"\0") + data.ljust(size, b"\0")  # a block may leave out its last padding
+        blocks.append(block)
+    return blocks
+
+
+def block_in(extra: int, end_mark: int) -> bytes:
+    """The argument block that an `extra` list points to."""
+    entries: dict[int, int] = {}
+    while extra and _word(extra) != end_mark:
+        entries[_word(extra)], extra = _word(extra + 8), extra + 16
+    return ctypes.string_at(entries[abi.EXTRA_BUFFER], _word(entries[abi.EXTRA_SIZE])) if entries else b""
+
+
+def _word(address: int) -> int:
+    return ctypes.c_uint64.from_address(address).value

@@ -1,0 +1,111 @@
+"""Where a graph refers to memory: by buffers, and by words in kernels' argument bytes."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hipgraphs.graph.nodes import KernelLaunch
+from hipgraphs.graph.nodes.kernel import POINTER
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import Expression, value_of
+from hipgraphs.graph.snapshot import Node, Path, Snapshot, describe
+from hipgraphs.graph.source import Addresses, Source
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.signature import POINTER_SIZE, Place
+from hipgraphs.memory.buffer import Buffer
+
+_LOWEST_POINTER, _HIGHEST_POINTER = 1 << 32, 1 << 57
+
+
+class Use(NamedTuple):
+    """`node` refers to `address`, at byte `offset` of its argument or field `where`."""
+
+    node: Node
+    path: Path
+    where: str
+    offset: int
+    address: int
+    op: Op
+    value: Any = None
+    """The buffer or parameter that the node was given. None for a word in its argument bytes."""
+    place: Place | None = None
+
+    @property
+    def certain(self) -> bool:
+        """False for a word that only looks like a pointer."""
+        kernel = getattr(self.op, "kernel", None)
+        if self.value is not None or not isinstance(kernel, ImportedKernel) or self.place is None:
+            return self.value is not None
+        return self.place.whole and kernel.declared[self.place.position].pointer
+
+    @property
+    def source(self) -> Source | None:
+        """The capture that put the address there, unless a buffer has taken its place since."""
+        owner = self.op.source if self.value is None else value_of(self.value).allocation.owner
+        return owner if isinstance(owner, Source) else None
+
+    def __repr__(self) -> str:
+        inside = self.place is not None and not self.place.whole
+        return f"{describe(self.op, self.node.name, self.path)}, {f'byte {self.offset} of ' * inside}{self.where}"
+
+
+def could_be_pointers(words: Addresses) -> Any:
+    return (words >= _LOWEST_POINTER) & (words < _HIGHEST_POINTER)
+
+
+def given_to(op: Op) -> Iterable[tuple[Any, Any]]:
+    """Each value that a node was given, with its place or its field's name."""
+    if isinstance(op, KernelLaunch):
+        return op.patches
+    fields = op.arguments().items() if op.values else ()
+    return [(name, value) for name, given in fields for value in (given if isinstance(given, tuple) else (given,))]
+
+
+def buffer_uses(graph: Snapshot) -> Iterator[Use]:
+    for path, node, op in graph.walk():
+        for where, value in given_to(op):
+            if type(buffer := value_of(value)) is Buffer and isinstance(op, KernelLaunch):
+                yield _in_kernel(node, path, op, where, buffer.address, value)
+            elif type(buffer) is Buffer:
+                yield Use(node, path, where, 0, buffer.address, op, value)
+
+
+def raw_words(graph: Snapshot) -> Addresses:
+    """The argument bytes that no buffer or parameter fills."""
+    return np.frombuffer(b"".join(_raw_bytes(op) for _, _, op in graph.walk() if isinstance(op, KernelLaunch)), "u8")
+
+
+def _raw_bytes(op: KernelLaunch) -> bytearray:
+    block = bytearray(op.packed + bytes(-len(op.packed) % POINTER_SIZE))
+    for (start, parameter, _, _), value in op.patches if op.places else ():
+        if isinstance(value, Buffer | Expression):
+            block[start : start + parameter.size] = b"\xff" * parameter.size
+    return block
+
+
+def word_uses(graph: Snapshot, wanted: Callable[[Addresses], Any], *, aligned: bool = True) -> Iterator[Use]:
+    """Those of the raw words that `wanted` picks."""
+    launches = [(path, node, op) for path, node, op in graph.walk() if isinstance(op, KernelLaunch)]
+    blocks = [_raw_bytes(op) for _, _, op in launches]
+    starts, step = [0, *accumulate(map(len, blocks))], POINTER_SIZE if aligned else 1
+    count = max(0, (starts[-1] - POINTER_SIZE) // step + 1)
+    words: Addresses = np.ndarray((count,), "u8", b"".join(blocks), strides=(step,))
+    for found in np.flatnonzero(wanted(words)).tolist():
+        number = bisect_right(starts, found * step) - 1
+        (path, node, op), offset = launches[number], found * step - starts[number]
+        place = op.kernel.signature.places[bisect_right(op.kernel.signature.offsets, offset) - 1]
+        if place.offset <= offset <= place.offset + place.parameter.size - POINTER_SIZE:
+            place = (
+                place if place.parameter.dtype == f"V{POINTER_SIZE}" else Place(offset, POINTER, place.position, False)
+            )
+            yield _in_kernel(node, path, op, place, int(words[found]))
+
+
+def _in_kernel(node: Node, path: Path, op: KernelLaunch, place: Place, address: int, value: Any = None) -> Use:
+    argument = op.kernel.signature.places[place.position]
+    return Use(node, path, argument.parameter.name, place.offset - argument.offset, address, op, value, place)

@@ -1,0 +1,29 @@
+"""What the nodes of one captured graph share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hipgraphs.memory.allocation import Home
+
+Addresses = np.ndarray[Any, np.dtype[np.uint64]]
+
+
+class Source:
+    """Keeps the library's graph alive, and remembers what the driver knew of its memory when it was read."""
+
+    def __init__(self, home: Home, kept: list[object]) -> None:
+        self.home, self.kept = home, kept
+        self.addresses: Addresses = np.empty(0, "u8")
+        """In order, every word that could be a pointer."""
+        self.blocks: Addresses = np.empty(0, "u8")
+        """For each, the number of the driver's allocation there, or 0."""
+        self.strays: Addresses = np.empty(0, "u8")
+        """Those that were in no allocation, though they are a whole argument or a copy's."""
+
+    def block_at(self, address: int) -> int | None:
+        """None if the graph held no such word."""
+        at = int(np.searchsorted(self.addresses, np.uint64(address)))
+        return int(self.blocks[at]) if at < len(self.addresses) and int(self.addresses[at]) == address else None

@@ -1,0 +1,144 @@
+"""Whether the memory that a captured graph refers to is still there."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from hipgraphs.backends.gpu.backend import GpuBackend
+from hipgraphs.backends.gpu.queries import block_at, block_ids
+from hipgraphs.checks import warn
+from hipgraphs.errors import CaptureWarning, GraphError
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.params import value_of
+from hipgraphs.graph.pointers import Use, buffer_uses, could_be_pointers, word_uses
+from hipgraphs.graph.snapshot import Node, Snapshot, snapshot_of
+from hipgraphs.graph.source import Addresses
+from hipgraphs.memory.allocators import CachedBlocks
+from hipgraphs.runtime import discovery
+from hipgraphs.runtime.capture import gpu_backend
+from hipgraphs.runtime.device import Device
+
+State = Literal["freed", "host", "live", "owned"]
+Verdict = tuple[int, int, State]
+_MAX_LISTED = 3
+
+
+class Block(NamedTuple):
+    """Memory that a graph refers to. `nbytes` is 0 where nobody knows its extent.
+
+    It is "owned" if the graph keeps it, "live" if another does, "freed", or plain "host" memory that nothing keeps.
+    """
+
+    address: int
+    nbytes: int
+    state: State
+    uses: tuple[Use, ...]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(dict.fromkeys(use.node for use in self.uses))
+
+    @property
+    def certain(self) -> bool:
+        """False if only words that look like pointers refer to it."""
+        return any(use.certain for use in self.uses)
+
+    def __repr__(self) -> str:
+        more = len(self.uses) - _MAX_LISTED
+        uses = "; ".join(map(repr, self.uses[:_MAX_LISTED])) + f" and {more:,} more" * (more > 0)
+        size = f", {self.nbytes:,} bytes" * bool(self.nbytes)
+        return f"{self.state}{'?' * (not self.certain)} at {self.address:#x}{size}: {uses}"
+
+
+def audit(graph: Graph | Any, device: Device | None = None) -> list[Block]:
+    """Each allocation that a graph refers to, with its nodes and its state. Freed memory comes first."""
+    snapshot, found = snapshot_of(graph), dict[Verdict, list[Use]]()
+    backend = gpu_backend(discovery.device_for(snapshot, device)) if snapshot.captures else None
+    uses = sorted(chain(buffer_uses(snapshot), word_uses(snapshot, could_be_pointers)), key=lambda use: use.path)
+    for use, verdict in _judged(uses, backend):
+        found.setdefault(verdict, []).append(use)
+    return sorted((Block(*verdict, tuple(uses)) for verdict, uses in found.items()), key=lambda b: (b.state, b.address))
+
+
+def check_pointers(graph: Snapshot, device: Device) -> None:
+    """Raises for a known pointer to freed memory, and warns of a word that may be one."""
+    if not graph.captures or not isinstance(backend := device.backend, GpuBackend):
+        return
+    cached, suspects = CachedBlocks(), []
+    for source in graph.captures:
+        ids, first, block_of = np.unique(source.blocks, return_index=True, return_inverse=True)
+        with backend.current():
+            gone = (block_ids(backend, source.addresses[first]) != ids) & (ids != 0)
+        suspects += [source.strays, source.addresses[gone[block_of] | cached.are_freed(source.addresses)]]
+    if not len(addresses := np.concatenate(suspects)):
+        return
+    wanted = set(addresses.tolist())
+    copies = (use for use in buffer_uses(graph) if use.address in wanted)
+    judged = _judged(chain(copies, word_uses(graph, lambda words: np.isin(words, addresses))), backend, cached)
+    stale = [use for use, (_, _, state) in judged if state == "freed"]
+    for use in stale:
+        if use.certain and not _may_be_an_end(use, cached):
+            raise GraphError(
+                f"{use}: the memory at {use.address:#x} was freed. Keep every array that a capture uses, or give the "
+                "graph another with Graph.bind; hipgraphs.audit lists them all."
+            )
+    if stale:
+        others = f", as do {len(stale) - 1:,} more words" * (len(stale) > 1)
+        warn(
+            f"{stale[0]} looks like a pointer to freed memory at {stale[0].address:#x}{others}. That may be "
+            "padding; if not, an array that the capture uses was dropped. hipgraphs.audit lists them all.",
+            CaptureWarning,
+        )
+
+
+def _may_be_an_end(use: Use, cached: CachedBlocks) -> bool:
+    """Whether it is just past a live block that the same kernel has a pointer into."""
+    before, packed = cached.at(use.address - 1), getattr(use.op, "packed", b"")
+    words = np.frombuffer(packed, "u8", len(packed) // 8).tolist()
+    return before is not None and before[2] == "live" and any(before[0] <= word < use.address for word in words)
+
+
+def _judged(
+    uses: Iterable[Use], backend: GpuBackend | None, cached: CachedBlocks | None = None
+) -> Iterator[tuple[Use, Verdict]]:
+    known: dict[object, Verdict | None] = {}
+    for use in uses:
+        if use.source is None and use.value is not None:
+            memory = value_of(use.value).allocation
+            yield use, (memory.address, memory.nbytes, "freed" if memory.closed else "owned")
+        elif use.source is not None and backend is not None:
+            cached = cached or CachedBlocks()
+            if (key := (use.source, use.address, use.certain)) not in known:
+                known[key] = _judge(use, backend, cached)
+            if verdict := known[key]:
+                yield use, verdict
+
+
+def _judge(use: Use, backend: GpuBackend, cached: CachedBlocks) -> Verdict | None:
+    """None for a word that never pointed to anything."""
+    assert use.source is not None
+    address, when_read = use.address, use.source.block_at(use.address)
+    addresses: Addresses = np.array([address], "u8")
+    with backend.current():
+        if when_read and when_read != block_ids(backend, addresses)[0]:
+            return address, 0, "freed"
+    if block := block_at(backend, address) or (use.certain and use.value is None and block_at(backend, address - 1)):
+        return cached.at(address) or (block.address, block.nbytes, "live")
+    if not use.certain:
+        return None
+    return address, 0 if use.value is None else use.value.nbytes, "host" if _is_readable(address) else "freed"
+
+
+def _is_readable(address: int) -> bool:
+    """Writing a byte to a pipe fails, and does not crash, where the process has no memory."""
+    ends = os.pipe()
+    written: int = ctypes.CDLL(None).write(ends[1], ctypes.c_void_p(address), ctypes.c_size_t(1))
+    for end in ends:
+        os.close(end)
+    return written == 1

@@ -1,0 +1,98 @@
+"""Python's side of the extension's launcher, which launches and sets parameters with no Python code at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hipgraphs.backends.extension import native
+from hipgraphs.backends.protocol import NodeSetter, Program
+from hipgraphs.graph.snapshot import Path
+from hipgraphs.memory.allocation import Allocation
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.foreign import capsule_of
+from hipgraphs.runtime.extents import Extents
+from hipgraphs.runtime.live_graph import LiveGraph
+from hipgraphs.runtime.parameters import form_of, writes_of
+from hipgraphs.update.comparison import Profile
+from hipgraphs.update.plan import Changes
+
+
+class _PythonLauncher:
+    """What `native.Launcher` is where the extension is not built."""
+
+    def launch(self: Any, /, stream: Any = None, **values: Any) -> None:
+        """Set any parameters, then start the graph and return at once."""
+        self._launch(stream, values)
+
+    def set(self: Any, /, **values: Any) -> None:
+        """Give parameters the values that later launches use."""
+        self._set(values)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, extension_method: str) -> Any: ...
+
+
+if TYPE_CHECKING or native is None:
+    _Base = _PythonLauncher
+else:
+    _Base = native.Launcher
+    native.know_buffers(Buffer, Allocation, capsule_of)
+
+
+class Launcher(_Base):
+    """While it is armed, the extension has the program to itself, and the values that it has set since."""
+
+    _connected: Program | None = None
+
+    def _pause(self, live: LiveGraph) -> list[object]:
+        """Take both back. Returns the memory that values have replaced, which launches may still use."""
+        replaced: list[object] = []
+        if self._connected is not None:
+            self._connected.writes_left = self._disarm(live.values, replaced)
+        return replaced
+
+    def _connect_to(self, program: Program | None) -> bool:
+        program = None if native is None or program is None or program.entry_points is None else program
+        if program is not self._connected:
+            self._forget_nodes(None)
+        self._connected = program
+        if program is not None:
+            self._connect(program.entry_points, program.writes_left)
+        return program is not None
+
+    def _forget_nodes(self, changes: Changes | None) -> None:
+        """These nodes are about to change, or with None, any."""
+        if self._connected is not None:
+            names = {param.name for ops in (changes or {}).values() for op in ops for param in op.params}
+            self._forget(None if changes is None else list(names))
+        if changes is None:
+            self._setters: dict[Path, NodeSetter | None] = {}
+        for path in changes if changes and self._connected is not None else ():
+            self._setters.pop(path, None)
+
+    def _unwatch(self, names: Iterable[str] = ()) -> None:
+        """The extension takes no buffer until it is told the graph's memory again, and forgets these parameters."""
+        if self._connected is not None:
+            self._watch()
+            self._forget(list(names))
+
+    def _describe(self, name: str, live: LiveGraph, extents: Extents | None, profiles: Sequence[Profile]) -> bool:
+        """Whether the extension can set this parameter. A buffer's first new value must come through Python."""
+        if self._knows(name):
+            return True
+        assert self._connected is not None
+        form = None
+        if type(live.param(name).value) is Buffer:
+            if extents is None or not live.keeps_only_value(name):
+                return False
+            form = form_of(name, live, extents)
+        if (writes := writes_of(name, live, self._connected, profiles, self._setters)) is not None:
+            self._define(name, live.param(name).range, form, writes)
+        return writes is not None
+
+    def _rewatch(self, extents: Extents) -> None:
+        used, written = extents.ranges
+        table = [number for row in extents.table({}) for number in row]
+        self._watch(table, used.starts, used.reaches, written.starts, written.reaches, extents.harmless)

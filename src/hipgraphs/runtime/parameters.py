@@ -1,0 +1,137 @@
+"""What the extension must know to give parameters new values with no Python code: where each goes, and what fits."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hipgraphs.backends.protocol import NodeSetter, Program
+from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.params import Derived, Expression, Param, bounds_of
+from hipgraphs.graph.pointers import given_to
+from hipgraphs.graph.snapshot import Path
+from hipgraphs.memory import dlpack, export
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.runtime.extents import Extents
+from hipgraphs.runtime.live_graph import LiveGraph, unowned
+from hipgraphs.update.comparison import Profile
+from hipgraphs.update.plan import can_patch
+
+_NUMBER_CODES = frozenset("fdiIqQhHbB?")
+_POINTER_CODE = "P"
+_INT64 = range(-(2**63), 2**63)
+_GRID_SIZE_BYTES = 4
+_WIDEST_ACCESS = 16
+Formula = list[tuple[str, int]]
+
+
+class Write(NamedTuple):
+    """A number that the extension stores at `address` before it calls the setter. With no formula, the value itself."""
+
+    setter: NodeSetter
+    address: int
+    code: str
+    formula: Formula
+
+
+class BufferForm(NamedTuple):
+    """A new buffer is `like` this one, at the same address modulo `alignment`. `tensor` is that in DLPack's terms."""
+
+    like: Buffer
+    alignment: int
+    extent: int
+    tensor: tuple[int, ...]
+
+
+def writes_of(
+    name: str, live: LiveGraph, program: Program, profiles: Sequence[Profile], setters: dict[Path, NodeSetter | None]
+) -> list[Write] | None:
+    """None if some node or some allowed value would need a check that only Python makes."""
+    writes: list[Write] = []
+    for path in live.users[name]:
+        op = live.template_at(path)
+        places = _in_kernel(name, op) if isinstance(op, KernelLaunch) else _in_transfer(name, path, op, profiles)
+        if places is not None and path not in setters:
+            setters[path] = program.setter(path, live.op_at(path))
+        if places is None or not (setter := setters[path]) or any(place[0] not in setter.fields for place in places):
+            return None
+        writes += [Write(setter, setter.fields[field] + at, code, formula) for field, at, code, formula in places]
+    return writes
+
+
+def form_of(name: str, live: LiveGraph, extents: Extents) -> BufferForm:
+    param, tensor = unowned(live.param(name)), tuple[int, ...]()
+    like, stated = param.value, (live.template_at(path) for path in live.users[name])
+    views = [v.value for op in stated for _, v in given_to(op) if _depends_on(v, name)]
+    alignment = max(param.alignment or 1, *(min(v.dtype.itemsize & -v.dtype.itemsize, _WIDEST_ACCESS) for v in views))
+    size = like.dtype.itemsize
+    if like.space == "device" and not like.allocation.readonly and not any(stride % size for stride in like.strides):
+        with contextlib.suppress(BufferError):
+            head = *export.dlpack_device(like), dlpack.code_of(like.dtype), 8 * size
+            tensor = (*head, *like.shape, *(stride // size for stride in like.strides))
+    return BufferForm(like, alignment, extents.rows[name], tensor)
+
+
+def _in_kernel(name: str, op: KernelLaunch) -> list[tuple[str, int, str, Formula]] | None:
+    found, config = [], op.config
+    for place, value in op.patches:
+        if _depends_on(value, name) and type(value.value) is Buffer:
+            found.append(("args", place.offset, _POINTER_CODE, _offset_from(value)))
+        elif _depends_on(value, name):
+            code, formula = place.parameter.struct_code, [] if type(value) is Param else _formula(value, name)
+            if code not in _NUMBER_CODES or formula is None or (formula and not _fits(value, code)):
+                return None
+            found.append(("args", place.offset, code, formula))
+    for axis, size in enumerate(config.stated_grid):
+        if _depends_on(size, name):
+            # A cluster must divide the grid, and HIP limits the threads along an axis.
+            formula = _formula(size, name)
+            if formula is None or config.cluster or bounds_of(size)[1] * config.block[axis] >= 2**32:
+                return None
+            found.append(("grid", _GRID_SIZE_BYTES * axis, "I", formula))
+    return found
+
+
+def _in_transfer(
+    name: str, path: Path, op: Op, profiles: Sequence[Profile]
+) -> list[tuple[str, int, str, Formula]] | None:
+    """Only buffers that a GPU can reach, and only if the rules let them move."""
+    given = {field: value for field, value in op.arguments().items() if _depends_on(value, name)}
+    if not isinstance(op, Memset | Memcpy) or given.keys() - {"dst", "src"}:
+        return None
+    (param,) = next(iter(given.values())).params
+    elsewhere = op.given({name: param.holding(param.value.at(param.value.address + 2**60, None))})
+    if any(buffer.space == "pageable" for buffer in op.values) or not can_patch({path: (op, elsewhere)}, profiles):
+        return None
+    return [(field, 0, _POINTER_CODE, _offset_from(value)) for field, value in given.items()]
+
+
+def _offset_from(value: Any) -> Formula:
+    return [] if type(value) is Param else [("p", 0), ("c", value.offset), ("+", 0)]
+
+
+def _depends_on(value: object, name: str) -> bool:
+    return isinstance(value, Expression) and any(param.name == name for param in value.params)
+
+
+def _formula(term: int | Expression, name: str) -> Formula | None:
+    """Postfix, for an expression in this parameter alone whose every step stays within 64 bits over its range."""
+    if isinstance(term, Param):
+        return [("p", 0)] if term.name == name and term.range is not None else None
+    if not isinstance(term, Derived):
+        return [("c", term)] if isinstance(term, int) and term in _INT64 else None
+    left, right = _formula(term.left, name), _formula(term.right, name)
+    if left is None or right is None or not all(bound in _INT64 for bound in term.bounds()):
+        return None
+    return [*left, *right, (term.symbol[0], 0)]
+
+
+def _fits(term: Expression, code: str) -> bool:
+    if code in "fd?":
+        return code != "?"
+    (lowest, highest), limits = term.bounds(), np.iinfo(np.dtype(code))
+    return limits.min <= lowest and highest <= limits.max

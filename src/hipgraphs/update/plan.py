@@ -1,0 +1,138 @@
+"""How an executable gets from one graph to the next. The runtime only carries that out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal
+
+import attrs
+
+from hipgraphs.errors import UpdateError
+from hipgraphs.graph.nodes import HostCall, SetCondition
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.update.align import aligned
+from hipgraphs.update.check import check_setter, check_update, setter_is_sound
+from hipgraphs.update.comparison import Comparison, Profile
+from hipgraphs.update.sameness import same_wiring, same_work
+from hipgraphs.update.verdict import Verdict
+
+Method = Literal["nothing", "patch", "update", "align", "instantiate"]
+Changes = Mapping[Path, tuple[Op, Op]]
+"""For each node, what it does now and what it is to do."""
+
+_PATCHED_SHARE = 0.2
+"""On CUDA, a setter called from Python costs about what five nodes of a whole update do."""
+_PATCHED_SHARE_OF_IMPORT = 0.05
+"""Or twenty, where the driver has the new graph already."""
+
+_SETTABLE = ("kernel", "memset", "memcpy", "host", "record", "wait")
+
+
+@attrs.frozen
+class Plan:
+    """The way to a new graph, and why. `verdict` is the driver's on that graph as it was given.
+
+    `graph` is what runs afterwards. With no `pairing` it is instantiated; with `changes`, setters make them; and
+    otherwise the driver updates the whole.
+    """
+
+    method: Method
+    reason: str
+    verdict: Verdict
+    graph: Snapshot = attrs.field(repr=False)
+    pairing: Comparison | None = attrs.field(default=None, repr=False)
+    changes: Changes | None = attrs.field(default=None, repr=False, eq=False)
+
+    def __str__(self) -> str:
+        return f"{self.method}: {self.reason}"
+
+
+def plan(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) -> Plan:
+    """The cheapest sound way."""
+    verdict = _verdict(old, new, profiles)
+    if new.device == old.device:
+        pairing = verdict.comparison if verdict.safe else _place_for_place(Comparison(old, new, profiles[0]))
+        if pairing and (found := _in_place(pairing, verdict, profiles)):
+            return found
+        if not pairing and (reordered := aligned(old, new, profiles)):
+            second = _verdict(old, reordered, profiles)
+            if found := _in_place(second.comparison, second, profiles):
+                reason = f"it was built in another order ({_why(verdict)}); once aligned, {found.reason}"
+                return attrs.evolve(found, method="align", reason=reason, verdict=verdict)
+    return Plan("instantiate", f"no update is sound: {_why(verdict)}", verdict, new)
+
+
+def plan_update(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) -> Plan:
+    """The driver's whole update. Raises `UpdateError` unless that is safe."""
+    verdict = _verdict(old, new, profiles)
+    if not verdict.safe:
+        raise UpdateError(verdict)
+    return Plan("update", "it was asked for", verdict, new, verdict.comparison)
+
+
+def can_patch(changes: Changes, profiles: Sequence[Profile]) -> bool:
+    """Whether the driver's setters can make these changes, and get them right."""
+    return all(
+        new.kind in _SETTABLE and setter_is_sound(old, new, profile, nested=len(path) > 1)
+        for path, (old, new) in changes.items()
+        for profile in profiles
+    )
+
+
+def require_setter(graph: Callable[[], Snapshot], path: Path, old: Op, new: Op, profiles: Sequence[Profile]) -> None:
+    """Raises `UpdateError` unless there is a sound setter for the change. Only then is the graph looked at."""
+    for profile in (profile for profile in profiles if not setter_is_sound(old, new, profile, nested=False)):
+        raise UpdateError(check_setter(before := graph(), before.replaced({path: new}), path, profile))
+
+
+def _verdict(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) -> Verdict:
+    """The first verdict that is not safe, refusals before hazards; or else the first."""
+    verdicts = [check_update(old, new, profile) for profile in profiles]
+    return min(verdicts, key=lambda verdict: (verdict.safe, verdict.refusal is None))
+
+
+def _why(verdict: Verdict) -> str:
+    finding = verdict.refusal or verdict.hazards[0]
+    return finding.rule.id + (f" at {verdict.comparison.new.describe(finding.at)}" if finding.at else "")
+
+
+def _place_for_place(pair: Comparison) -> Comparison | None:
+    """The pairing of graphs that are wired alike at every level, where setters may do what a whole update cannot."""
+    old, new = pair.old, pair.new
+    if not same_wiring(old, new) or [*map(type, old.ops)] != [*map(type, new.ops)]:
+        return None
+    pair.old_of = range(len(new.ops))
+    if any(len(old.ops[index].bodies) != len(new.ops[index].bodies) for index in new.nested):
+        return None
+    return pair if all(_place_for_place(inner) for index in new.nested for inner in pair.bodies(index, index)) else None
+
+
+def _in_place(pairing: Comparison, verdict: Verdict, profiles: Sequence[Profile]) -> Plan | None:
+    """A patch or an update, whichever is sound and cheaper."""
+    new, total = pairing.new, pairing.new.total_nodes
+    # HIP's whole update is quadratic on real hardware, and leaks for every kernel, changed or not.
+    must_patch = not verdict.safe or any(profile.vendor == "hip" for profile in profiles)
+    most = total if must_patch else max(1, int(total * (_PATCHED_SHARE_OF_IMPORT if new.imported else _PATCHED_SHARE)))
+    changes, kept = dict[Path, tuple[Op, Op]](), dict[Path, Op]()
+    for path, before, op in _leaves(pairing):
+        if op.bodies or not same_work(before, op):
+            changes[path] = before, op
+            if len(changes) > most:
+                return Plan("update", "too many nodes changed to patch", verdict, new, pairing)
+        elif type(op) is HostCall:  # the driver points to the op that it was given
+            kept[path] = before
+    if can_patch(changes, profiles) and not any(type(op) is SetCondition for _, op in changes.values()):
+        reason = f"{len(changes)} of {total} nodes changed" if changes else "no node changed"
+        return Plan("patch" if changes else "nothing", reason, verdict, new.replaced(kept), pairing, changes)
+    return Plan("update", "a change has no sound setter", verdict, new, pairing) if verdict.safe else None
+
+
+def _leaves(pair: Comparison) -> Iterator[tuple[Path, Op, Op]]:
+    """The paired nodes that hold no graphs, and any conditional that is not the same one, in place of its bodies."""
+    for index, (before, op) in enumerate(zip(map(pair.old.ops.__getitem__, pair.old_of), pair.new.ops, strict=True)):
+        if op.bodies and op.values == before.values:
+            for inner in pair.inner[index]:
+                yield from _leaves(inner)
+        elif op is not before:
+            yield (*pair.new_prefix, index), before, op
