@@ -38,7 +38,7 @@ _MODULES = {
     "align": "update.align",
     "audit": "runtime.audit",
     "best_lanes": "runtime.timing",
-    "check_all": "explain.diff",
+    "check_all": "explain.drivers",
     "check_change": "update.check",
     "check_update": "update.check",
     "device": "runtime.discovery",
@@ -71,8 +71,8 @@ hooks.explain = _on_first_use("explain.verdicts", "explain")
 hooks.draw = _on_first_use("formats.pictures.drawing", "draw")
 
 if TYPE_CHECKING:
-    from hipgraphs.explain.diff import check_all as check_all
     from hipgraphs.explain.diff import diff as diff
+    from hipgraphs.explain.drivers import check_all as check_all
     from hipgraphs.formats.files import load as load
     from hipgraphs.formats.files import save as save
     from hipgraphs.formats.networks import from_networkx as from_networkx

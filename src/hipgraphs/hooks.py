@@ -10,7 +10,7 @@ from typing import Any
 instantiate: Callable[..., Any]
 import_graph: Callable[[Any], Any]
 locate_array: Callable[[Any], Any]
-explain: Callable[[Any], str]
+explain: Callable[[Any, bool], str]
 draw: Callable[[Any], Any]
 
 a_device_is_open = False

@@ -42,7 +42,7 @@ def test_every_driver_is_checked_when_none_is_named(run, tmp_path):
     report = json.loads(out)
     assert status == 1 and not report["safe"] and list(report["drivers"]) == list(PROFILES)
     out = run("check", *pair(tmp_path, "join_order"))[1]
-    assert out.startswith("TOPOLOGY_CHANGED on cuda at kernel at::native::vectorized_elementwise_kernel<4,")
+    assert out.startswith("TOPOLOGY_CHANGED on cuda\n  1 kernel waits for the same nodes in another order: ")
     assert "\nSUCCESS on hip, hip-6.3, " in out and out.count("Not checked") == 1 and "\033" not in out
 
 

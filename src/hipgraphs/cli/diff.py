@@ -17,7 +17,7 @@ def add_parser(subparsers: Any) -> None:
         "diff", help=summary, description=summary, epilog="Exit status: 0 safe, 1 not safe, 2 bad input."
     )
     add_pair(parser)
-    parser.add_argument("--all", action="store_true", help=f"print more than {MAX_PRINTED} differences of each effect")
+    parser.add_argument("--all", action="store_true", help="give every difference a line of its own")
     parser.set_defaults(run=run)
 
 
@@ -25,14 +25,14 @@ def run(arguments: argparse.Namespace) -> int:
     old, new = load(arguments.old), load(arguments.new)
     diffs = {driver: diff(old, new, driver, priorities=arguments.priorities) for driver in drivers_of(arguments)}
     if arguments.json:
-        print_json({driver: _report(found) for driver, found in diffs.items()})
+        print_json({driver: _report(found, arguments.full_names) for driver, found in diffs.items()})
     else:
         limit = None if arguments.all else MAX_PRINTED
-        print_reports({found.verdict.driver: found.text(limit) for found in diffs.values()})
+        print_reports({d.verdict.driver: d.text(limit, full_names=arguments.full_names) for d in diffs.values()})
     return SAFE if all(found.verdict.safe for found in diffs.values()) else NOT_SAFE
 
 
-def _report(found: Diff) -> dict[str, Any]:
+def _report(found: Diff, full_names: bool) -> dict[str, Any]:
     differences = [
         {
             "effect": difference.effect,
@@ -46,4 +46,4 @@ def _report(found: Diff) -> dict[str, Any]:
         }
         for difference in found
     ]
-    return report(found.verdict) | {"differences": differences}
+    return report(found.verdict, full_names) | {"differences": differences}

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from hipgraphs.cli.output import FILE_HELP
-from hipgraphs.explain.diff import check_all
+from hipgraphs.explain.drivers import check_all
 from hipgraphs.formats.files import load
 from hipgraphs.formats.pictures.drawing import draw
 from hipgraphs.update.check import check_update

@@ -9,6 +9,7 @@ import re
 import sys
 from typing import Any
 
+from hipgraphs.explain.drivers import without_driver
 from hipgraphs.explain.summaries import printable
 from hipgraphs.update.profiles import PROFILES
 from hipgraphs.update.result import UpdateResult
@@ -33,6 +34,11 @@ def add_pair(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--priorities", action="store_true", help="the executable uses its nodes' priorities (CUDA)")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    add_full_names(parser)
+
+
+def add_full_names(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--full-names", action="store_true", help="shorten no kernel's name")
 
 
 def drivers_of(arguments: argparse.Namespace) -> list[str]:
@@ -51,8 +57,7 @@ def print_reports(by_driver: dict[str, str]) -> None:
     groups: dict[str, tuple[str, list[str]]] = {}
     for driver, text in by_driver.items():
         report, heading, unknowns = text.partition("\nNot checked")
-        alike = re.sub(rf"(?<= on ){re.escape(driver)}|driver='[^']*'", "", report)
-        groups.setdefault(alike, (report, []))[1].append(driver)
+        groups.setdefault(without_driver(report, driver), (report, []))[1].append(driver)
     reports = [text.replace(f" on {names[0]}", f" on {', '.join(names)}", 1) for text, names in groups.values()]
     print_text("\n\n".join(reports) + "\n" * bool(heading) + heading + unknowns)
 

@@ -1,26 +1,27 @@
-"""All that differs between two graphs, and the verdicts of all drivers, as data that prints well."""
+"""`diff`: the differences between two graphs, as a sequence and as a listing."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from hipgraphs.explain.differences import Difference, Effect, differences
-from hipgraphs.explain.verdicts import headline, place, way_out
+from hipgraphs.explain.cause import causes
+from hipgraphs.explain.compare import EFFECTS, Difference, Effect, differences
+from hipgraphs.explain.names import Names, place
+from hipgraphs.explain.screen import fitted, folded, unfitted
+from hipgraphs.explain.summaries import printable
+from hipgraphs.explain.verdicts import Explanation
 from hipgraphs.explain.wording import both_values
-from hipgraphs.graph.snapshot import snapshot_of
 from hipgraphs.update.check import check_update
-from hipgraphs.update.comparison import Comparison, Profile
-from hipgraphs.update.profiles import PROFILES
+from hipgraphs.update.comparison import Profile
 from hipgraphs.update.verdict import Verdict
 
 if TYPE_CHECKING:
     from hipgraphs.graph.graph import Graph
 
-EFFECTS: tuple[Effect, ...] = ("blocking", "hazardous", "harmless")
 MAX_PRINTED = 50
 
 
@@ -60,20 +61,39 @@ class Diff:
             return f"{subject}: the order of its {difference.field} was {before}; it is now {after}"
         return f"{subject}: {difference.field} {before} -> {after}"
 
-    def text(self, limit: int | None = MAX_PRINTED) -> str:
-        """At most `limit` differences of each effect, then the rules that they meet."""
-        lines = [f"{headline(self.verdict)}: {self._counts()}"]
+    def text(self, limit: int | None = MAX_PRINTED, *, full_names: bool = False) -> str:
+        """The verdict's summary, then at most `limit` lines for each effect. With None, every difference has one."""
+        told = Explanation(self.verdict, full_names)
+        laid_out = unfitted if full_names else fitted
+        grouped = limit is not None and (told.by_cause or told.names.captured)
+        if told.by_cause:
+            lines = [laid_out(told.sections()), "", f"Differences: {self._counts()}"]
+        else:
+            lines = [printable(f"{told.headline()}: {self._counts()}")]
+        lines += self._grouped(told.names, limit or 0, full_names) if grouped else self._listed(told.names, limit)
+        for met in () if told.by_cause else dict.fromkeys(d.rule for d in self.differences if d.rule):
+            lines.append(f"{met.id}: {met.summary} {told.advice(met)}")
+        lines += [printable(f"Not checked: {unknown}") for unknown in self.verdict.unknowns]
+        return "\n".join(lines)
+
+    def _listed(self, names: Names, limit: int | None) -> Iterator[str]:
         for effect in EFFECTS:
             found = self._with(effect)
             for difference in found[:limit]:
                 rule = f"  [{difference.rule.id}]" if difference.rule else ""
-                lines.append(f"  {effect:<9}  {self.describe(difference)}{rule}")
+                yield printable(f"  {effect:<9}  {names.shorten(self.describe(difference))}{rule}")
             if limit is not None and len(found) > limit:
-                lines.append(f"  {effect:<9}  and {len(found) - limit:,} more")
-        for met in dict.fromkeys(difference.rule for difference in self.differences if difference.rule):
-            lines.append(f"{met.id}: {met.summary} {way_out(self.verdict, met)}")
-        lines += [f"Not checked: {unknown}" for unknown in self.verdict.unknowns]
-        return "\n".join(lines)
+                yield f"  {effect:<9}  and {len(found) - limit:,} more"
+
+    def _grouped(self, names: Names, limit: int, full_names: bool) -> Iterator[str]:
+        every = causes(self.verdict)
+        for effect in EFFECTS:
+            found = [cause for cause in every if cause.effect == effect]
+            for cause in found[:limit]:
+                line = cause.text(names, f"  {effect:<9}  ", brief=True)
+                yield from [line] if full_names else folded(line)
+            if len(found) > limit:
+                yield f"  {effect:<9}  and {len(found) - limit:,} more"
 
     def _counts(self) -> str:
         counts = Counter(difference.effect for difference in self.differences)
@@ -101,47 +121,4 @@ def diff(old: Graph | Any, new: Graph | Any, driver: str | Profile = "hip", *, p
     The arguments are those of `check_update`, which stops at the driver's first refusal.
     """
     verdict = check_update(old, new, driver, priorities=priorities)
-    checked = verdict.comparison
-    found = differences(Comparison(checked.old, checked.new, checked.profile), verdict.refusal is not None)
-    return Diff(verdict, tuple(sorted(found, key=lambda difference: EFFECTS.index(difference.effect))))
-
-
-class Verdicts(Mapping[str, Verdict]):
-    """Each driver's verdict, by its name. It is true if the update is safe on all."""
-
-    def __init__(self, verdicts: Mapping[str, Verdict]) -> None:
-        self._verdicts = dict(verdicts)
-
-    @property
-    def safe(self) -> bool:
-        return all(verdict.safe for verdict in self.values())
-
-    def __bool__(self) -> bool:
-        return self.safe
-
-    def __getitem__(self, driver: str) -> Verdict:
-        return self._verdicts[driver]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._verdicts)
-
-    def __len__(self) -> int:
-        return len(self._verdicts)
-
-    def __repr__(self) -> str:
-        rows = [("driver", "result", "safe", "at", "rules"), *map(_row, self.values())]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _row(verdict: Verdict) -> tuple[str, str, str, str, str]:
-    findings = [finding for finding in (verdict.refusal, *verdict.hazards) if finding]
-    at = place(verdict.comparison.new, findings[0].at) if findings and findings[0].at else ""
-    rules = ", ".join(dict.fromkeys(finding.rule.id for finding in findings))
-    return verdict.driver, verdict.code.name, "yes" if verdict.safe else "no", at, rules
-
-
-def check_all(old: Graph | Any, new: Graph | Any, *, priorities: bool = False) -> Verdicts:
-    """The verdict of every driver that the checker knows: a mapping by name, which prints as a table."""
-    before, after = snapshot_of(old, "old"), snapshot_of(new, "new")
-    return Verdicts({name: check_update(before, after, name, priorities=priorities) for name in PROFILES})
+    return Diff(verdict, differences(verdict))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from hipgraphs.graph.nodes import (
     Alloc,
     Child,
@@ -19,23 +17,8 @@ from hipgraphs.graph.nodes import (
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
 from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.names import short_name
 from hipgraphs.memory.buffer import Buffer
-
-_TEMPLATE_ARGUMENT = re.compile(r"(\w++)(?=[<>,(]|\Z)")
-_UNTELLING = {
-    "array",
-    "char",
-    "float",
-    "double",
-    "int",
-    "long",
-    "unsigned",
-    "bool",
-    "true",
-    "false",
-    "void",
-    "operator",
-}
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -58,17 +41,8 @@ def title(op: Op, name: str | None) -> str:
     if name is not None:
         return name
     if isinstance(op, KernelLaunch):
-        return short_name(op.kernel.name)
+        return short_name(op.kernel.name).rpartition("::")[2]
     return op.mode if isinstance(op, Conditional) else "set condition" if isinstance(op, SetCondition) else op.kind
-
-
-def short_name(function: str) -> str:
-    """Without namespaces. Libraries run most work through a few templates, so a telling argument stays."""
-    head, _, arguments = function.partition("<")
-    names = [word for word in _TEMPLATE_ARGUMENT.findall(arguments[:1000]) if word[0].isalpha()]
-    names = [word for word in names if word not in _UNTELLING and len(word) > 3]
-    telling = next((word for word in reversed(names) if "Functor" in word), names[0] if names else None)
-    return head.rpartition("::")[2] + (f"<{telling}>" if telling else "")
 
 
 def details(op: Op) -> str:

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from hipgraphs.explain.names import is_node
 from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
-from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.memory.buffer import Buffer
-from hipgraphs.update.rule import Change
+from hipgraphs.update.comparison import Comparison
+from hipgraphs.update.rule import Change, Finding
 from hipgraphs.update.sameness import field_changes, same_work
 
 MAX_LISTED = 8
@@ -41,6 +43,14 @@ def as_written(change: Change, old: Op, new: Op) -> list[Change]:
     return [change]
 
 
+def written_changes(pair: Comparison, finding: Finding) -> list[Change]:
+    if not (is_node(pair.old, finding.old_at) and is_node(pair.new, finding.at)):
+        return list(finding.changes)
+    assert finding.old_at is not None
+    old, new = pair.old.op_at(finding.old_at), pair.new.op_at(finding.at)
+    return [written for change in finding.changes for written in as_written(change, old, new)]
+
+
 def _first_change_inside(old: Snapshot, new: Snapshot) -> list[Change]:
     for index, (a, b) in enumerate(zip(old.ops, new.ops, strict=False)):
         if not same_work(a, b):
@@ -66,6 +76,9 @@ def both_values(old: Any, new: Any) -> tuple[str, str]:
         first = next((i for i, (a, b) in enumerate(zip_longest(old, new)) if a != b), 0)
         return listed(old, first), listed(new, first)
     before, after = _shown(old), _shown(new)
+    if before == after and isinstance(old, bytes) and isinstance(new, bytes):
+        at = next((i for i, (a, b) in enumerate(zip_longest(old, new)) if a != b), 0) // 8 * 8
+        return f"{old[at : at + 8].hex()} at byte {at}", f"{new[at : at + 8].hex()} at byte {at}"
     if before == after and old is not new:
         return f"{before} ({_identity(old)})", f"{after} ({_identity(new)})"
     return before, after
@@ -77,13 +90,6 @@ def listed(items: Sequence[str], important: int = 0) -> str:
     rest = len(items) - start - MAX_LISTED
     parts = [f"({start:,} earlier)"] * bool(start) + [*items[start : start + MAX_LISTED]]
     return (", ".join(parts) or "none") + (f" and {rest:,} more" if rest > 0 else "")
-
-
-def node_title(graph: Snapshot, path: Path) -> str:
-    """A node's description, with its function if its name hides that."""
-    function = getattr(getattr(graph.op_at(path), "kernel", None), "name", None)
-    hidden = function is not None and graph.node_at(path).name not in (None, function)
-    return graph.describe(path) + (f", function {_cut(str(function))}" if hidden else "")
 
 
 def _is_names(value: Any) -> bool:
@@ -100,7 +106,7 @@ def _shown(value: Any) -> str:
     if isinstance(value, np.generic | str):
         return _cut(str(value))
     if hasattr(value, "signature") and hasattr(value, "name"):
-        return _cut(str(value.name))
+        return str(value.name)
     return "none" if value is None else _cut(getattr(value, "__qualname__", None) or repr(value))
 
 

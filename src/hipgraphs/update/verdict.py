@@ -64,7 +64,7 @@ class Verdict:
     @cached_property
     def unknowns(self) -> tuple[str, ...]:
         """What the two graphs did not let the checker see."""
-        return tuple(dict.fromkeys([*_unknowns(self.comparison.old), *_unknowns(self.comparison.new)]))
+        return tuple(dict.fromkeys([*unknowns_of(self.comparison.old), *unknowns_of(self.comparison.new)]))
 
     @cached_property
     def alignable(self) -> bool:
@@ -89,8 +89,12 @@ class Verdict:
     def __bool__(self) -> bool:
         return self.safe
 
+    def text(self, *, full_names: bool = False) -> str:
+        """The cause, on one screen of 24 lines of 120 columns. With `full_names`, no name or line is shortened."""
+        return hooks.explain(self, full_names)
+
     def __str__(self) -> str:
-        return hooks.explain(self)
+        return self.text()
 
     def _repr_svg_(self) -> str:
         return str(hooks.draw(self).svg)
@@ -101,9 +105,9 @@ class Verdict:
         return f"<Verdict {self.code.name} on {self.driver}{where}{hazards}>"
 
 
-def _unknowns(graph: Snapshot) -> list[str]:
+def unknowns_of(graph: Snapshot) -> list[str]:
     found = list(graph.unknowns)
     if Opaque in graph.op_types:
         kinds = dict.fromkeys(op.kind for op in graph.ops if isinstance(op, Opaque))
         found += [f"the parameters of {kind} nodes, which hipgraphs does not model" for kind in kinds]
-    return found + [unknown for body in dict.fromkeys(graph.bodies) for unknown in _unknowns(body)]
+    return found + [unknown for body in dict.fromkeys(graph.bodies) for unknown in unknowns_of(body)]

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.explain.summaries import counted, cut, short_name
+from hipgraphs.explain.summaries import counted, cut
 from hipgraphs.formats.files import FilePath, as_path, write_atomically
 from hipgraphs.formats.pictures.dot import to_dot
 from hipgraphs.formats.pictures.marks import Marks, marks_of
@@ -17,11 +17,10 @@ from hipgraphs.formats.pictures.panels import panel_of
 from hipgraphs.formats.pictures.scene import Role, Scene
 from hipgraphs.formats.pictures.svg import to_svg
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.snapshot import Node, snapshot_of
 from hipgraphs.update.verdict import Verdict
 
-_CAPTION_WIDTH, _CAPTION_LINES, _LONG_NAME = 112, 10, 40
+_CAPTION_WIDTH, _CAPTION_LINES = 112, 10
 _SUFFIXES = {".svg": to_svg, ".dot": to_dot, ".gv": to_dot}
 
 
@@ -77,11 +76,7 @@ def draw(
 
 
 def _verdict_scene(verdict: Verdict, timings: Mapping[Node, float], fold: bool) -> Scene:
-    text, pair = str(verdict).partition("\nNot checked")[0], verdict.comparison
-    functions = {op.kernel.name for graph in (pair.old, pair.new) for op in graph.ops if isinstance(op, KernelLaunch)}
-    for function in sorted(functions, key=lambda name: (-len(name), name)):
-        text = text.replace(function, short_name(function)) if len(function) > _LONG_NAME else text
-    headline, *explanation = text.split("\n")
+    headline, *explanation = str(verdict).partition("\nNot checked")[0].split("\n")
     notes = [
         part
         for line in explanation[:_CAPTION_LINES]

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import attrs
 
-from hipgraphs.explain.differences import differences
-from hipgraphs.explain.verdicts import is_node
+from hipgraphs.explain.compare import differences
+from hipgraphs.explain.names import is_node
 from hipgraphs.formats.pictures.scene import LOOKS, Role
 from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.rule import Finding
 from hipgraphs.update.verdict import Verdict
 
@@ -46,7 +45,7 @@ class Marks:
 def marks_of(verdict: Verdict) -> tuple[Marks, Marks]:
     pair = verdict.comparison
     old, new = Marks(pair.old), Marks(pair.new)
-    for change in differences(Comparison(pair.old, pair.new, pair.profile), verdict.refusal is not None):
+    for change in differences(verdict):
         if change.what == "node added":
             new.node(change.path, "added")
         elif change.what == "node removed":

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
+import attrs
+
 from hipgraphs.errors import GraphError
 from hipgraphs.explain.summaries import counted, cut, details, title
 from hipgraphs.formats.pictures.marks import IMPORTANCE, Marks
@@ -129,6 +131,8 @@ def _node_box(item: _Item, marks: Marks, timings: Mapping[Node, float]) -> Box:
     if node.name is None and "<" in heading:
         heading, bracket, argument = heading.partition("<")
         lines.insert(0, bracket + argument)
+    if node.origin:
+        lines += [node.origin.operator or "", str(attrs.evolve(node.origin, operator=None))]
     if node in timings:
         lines.append(_duration(timings[node]))
     shown = tuple(cut(line, _LINE_LENGTH) for line in lines if line)

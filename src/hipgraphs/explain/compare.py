@@ -1,24 +1,26 @@
-"""Every difference between two graphs, and what each means for an update."""
+"""Comparing two graphs node by node: every difference, and what it means for an update."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import attrs
 
-from hipgraphs.explain.verdicts import written_changes
-from hipgraphs.explain.wording import as_written
+from hipgraphs.explain.wording import as_written, written_changes
 from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update import cuda_rules, hip_rules
 from hipgraphs.update.comparison import Comparison, Profile, labels
-from hipgraphs.update.counterparts import counterparts, unmatched
+from hipgraphs.update.counterparts import counterparts, edges_only_in, inverse, unmatched
 from hipgraphs.update.rule import Change, Finding, Rule
 from hipgraphs.update.sameness import field_changes, same_wiring
+from hipgraphs.update.verdict import Verdict
 
 Effect = Literal["blocking", "hazardous", "harmless"]
 What = Literal["node added", "node removed", "edge added", "edge removed", "changed", "order"]
+EFFECTS: tuple[Effect, ...] = ("blocking", "hazardous", "harmless")
 
 _NO_DRIVER = Profile("none", "none", (), lambda _: iter(()))
 
@@ -28,7 +30,8 @@ class Difference:
     """`path` and `old_path` are the node in either graph, or None where it is not there; empty is the whole graph.
 
     For an edge they are its target, and `from_path` is its source: in the old graph if it was removed, else in the
-    new. `rule` is what makes the difference matter.
+    new. `rule` is what makes the difference matter. An `echo` only follows from another difference. The `parts` of
+    a difference in order are the places where the driver minds it.
     """
 
     what: What
@@ -39,15 +42,24 @@ class Difference:
     new: Any = None
     from_path: Path | None = None
     rule: Rule | None = None
+    echo: bool = attrs.field(default=False, eq=False, repr=False)
+    parts: tuple[Difference, ...] = attrs.field(default=(), eq=False, repr=False)
 
     @property
     def effect(self) -> Effect:
         return "harmless" if self.rule is None else "hazardous" if self.rule.code is None else "blocking"
 
 
-def differences(pair: Comparison, refused: bool) -> Iterator[Difference]:
-    """`refused` says whether the driver refuses the whole update. If it does, what would block next counts too."""
-    return _Level(pair, refused).differences()
+_COMPARED: WeakKeyDictionary[Verdict, tuple[Difference, ...]] = WeakKeyDictionary()
+
+
+def differences(verdict: Verdict) -> tuple[Difference, ...]:
+    """Those that block the update come first. If the driver refuses it, what would block next counts too."""
+    if verdict not in _COMPARED:
+        pair = verdict.comparison
+        found = _Level(Comparison(pair.old, pair.new, pair.profile), verdict.refusal is not None).differences()
+        _COMPARED[verdict] = tuple(sorted(found, key=lambda difference: EFFECTS.index(difference.effect)))
+    return _COMPARED[verdict]
 
 
 class _Level:
@@ -58,6 +70,7 @@ class _Level:
         self.findings = _findings(pair)
         self.old_of = counterparts(pair.old, pair.new)
         self.explained: set[tuple[int, Rule]] = set()
+        self.judged: dict[object, list[Difference]] = {}
 
     def differences(self) -> Iterator[Difference]:
         changes = [change for index in sorted(self.old_of) for change in self._node(self.old_of[index], index)]
@@ -86,21 +99,17 @@ class _Level:
         pair, old_of = self.pair, self.old_of
         old, new, was, now = pair.old, pair.new, pair.old_prefix, pair.new_prefix
         removed, added = unmatched(old, new, old_of)
-        old_edges = dict.fromkeys(zip(old.sources, old.targets, strict=True))
         found = [Difference("node removed", (*was, index), None, rule=rule) for index in removed]
         found += [Difference("node added", None, (*now, index), rule=rule) for index in added]
-        for source, target in zip(new.sources, new.targets, strict=True):
-            edge = old_of.get(source, -1), old_of.get(target, -1)
-            if edge in old_edges:
-                del old_edges[edge]
-            else:
-                found.append(Difference("edge added", None, (*now, target), from_path=(*now, source), rule=rule))
-        found += [Difference("edge removed", (*was, b), None, from_path=(*was, a), rule=rule) for a, b in old_edges]
+        for (a, b), echo in edges_only_in(new, old, old_of).items():
+            found.append(Difference("edge added", None, (*now, b), from_path=(*now, a), rule=rule, echo=echo))
+        for (a, b), echo in edges_only_in(old, new, inverse(old_of)).items():
+            found.append(Difference("edge removed", (*was, b), None, from_path=(*was, a), rule=rule, echo=echo))
         return found or self._order(rule)
 
     def _order(self, rule: Rule | None) -> list[Difference]:
         """The same nodes and edges, made in another order. Both values name the nodes as the new graph does."""
-        pair, new_of = self.pair, {before: index for index, before in self.old_of.items()}
+        pair, new_of = self.pair, inverse(self.old_of)
         old, new = pair.old, pair.new
         in_place = all(before == index for before, index in new_of.items())
         if in_place and same_wiring(old, new) and rule is None:
@@ -119,7 +128,31 @@ class _Level:
         changed = [order for order in orders[:2] if order.old != order.new]
         if not changed and (rule is not None or orders[2].old != orders[2].new):
             changed = orders[2:]
-        return [Difference("order", pair.old_prefix, pair.new_prefix, *order, rule=rule) for order in changed]
+        parts = tuple(self._misplaced(new_of, rule))
+        return [
+            Difference("order", pair.old_prefix, pair.new_prefix, *order, rule=rule, echo=bool(number), parts=parts)
+            for number, order in enumerate(changed)
+        ]
+
+    def _misplaced(self, new_of: dict[int, int], rule: Rule | None) -> Iterator[Difference]:
+        """CUDA pairs nodes backwards from the exits, and HIP forwards from the roots. Values are new paths."""
+        pair = self.pair
+        old, new, backwards = pair.old, pair.new, pair.profile.vendor == "cuda"
+
+        def compared(paths: tuple[Path, Path], field: str, was: Iterable[int], now: Iterable[int]) -> list[Difference]:
+            before, after = [new_of[index] for index in was], list(now)
+            if before == after:
+                return []
+            values = ([(*pair.new_prefix, index) for index in order] for order in (before, after))
+            return [Difference("order", *paths, field, next(values), next(values), rule=rule)]
+
+        field = "dependencies" if backwards else "successors"
+        for before, index in sorted(new_of.items()):
+            if len(getattr(new, field)[index]) > 1:
+                paths = self._paths(before, index)
+                yield from compared(paths, field, getattr(old, field)[before], getattr(new, field)[index])
+        was, now = (graph.exits if backwards else _roots(graph) for graph in (old, new))
+        yield from compared((pair.old_prefix, pair.new_prefix), "exits" if backwards else "roots", was, now)
 
     def _edge_kinds(self) -> Iterator[Difference]:
         old, new, old_of = self.pair.old, self.pair.new, self.old_of
@@ -141,13 +174,27 @@ class _Level:
         names = pair.old.nodes[before].name, pair.new.nodes[index].name
         if names[0] != names[1]:
             yield Difference("changed", *paths, "name", *names)
-        if type(old) is KernelLaunch is type(new) and old.config is new.config and old.kernel is new.kernel:
-            if old.packed != new.packed:  # no rule is about arguments alone
-                arguments = as_written(Change("args", old.packed, new.packed), old, new)
-                yield from (Difference("changed", *paths, *argument) for argument in arguments)
+        profile = pair.profile if self.refused or self._driver_agrees(index) else _NO_DRIVER
+        if not (isinstance(old, KernelLaunch) and isinstance(new, KernelLaunch)):
+            yield from self._work(before, index, profile)
             return
-        counts = self.refused or self._driver_agrees(index)
-        profile = pair.profile if counts else _NO_DRIVER
+        # No rule is about arguments alone, so launches that repeat are judged once.
+        launches = id(old.kernel), id(old.config), id(new.kernel), id(new.config), profile
+        if launches not in self.judged:
+            self.judged[launches] = [*self._work(before, index, profile)]
+        found = [Difference("changed", *paths, d.field, d.old, d.new, rule=d.rule) for d in self.judged[launches]]
+        self.explained.update((index, difference.rule) for difference in found if difference.rule)
+        other_kernel = bool(found) and found[0].field == "kernel"
+        yield from found[:other_kernel]
+        if old.packed != new.packed:
+            for argument in as_written(Change("args", old.packed, new.packed), old, new):
+                yield Difference("changed", *paths, *argument, echo=other_kernel)
+        yield from found[other_kernel:]
+
+    def _work(self, before: int, index: int, profile: Profile) -> Iterator[Difference]:
+        """All but a node's name and a kernel's arguments."""
+        pair, paths = self.pair, self._paths(before, index)
+        old, new = pair.old.ops[before], pair.new.ops[index]
         alone = Comparison(_only(pair.old, before), _only(pair.new, index), profile, in_conditional=pair.in_conditional)
         findings = [finding for finding in _findings(alone) if not _is_about_device(finding)]
         self.explained.update((index, finding.rule) for finding in findings)
@@ -161,10 +208,11 @@ class _Level:
             Difference("changed", *paths, *written, rule=_worst(f.rule for f in findings if _names(f, change.field)))
             for change in field_changes(old, new)
             if not (change.field == "state" and (new.bodies or new.kind == "kernel"))  # never the same twice
+            if not (change.field == "args" and type(old) is type(new))
             for written in as_written(change, old, new)
         ]
         for body in attrs.evolve(pair, profile=_NO_DRIVER if whole_child else profile, inner={}).bodies(before, index):
-            inside = differences(body, self.refused)
+            inside = _Level(body, self.refused).differences()
             found += [_in_hip_child(inner, findings) for inner in inside] if whole_child else inside
         # Some rules are about more than one field, or apply to a node that has not changed at all.
         cited = {difference.rule for difference in found}
@@ -189,6 +237,10 @@ def _in_hip_child(difference: Difference, findings: list[Finding]) -> Difference
         whole = [hip_rules.CHILD_STRUCTURE, hip_rules.CHILD_CRASH, *whole]
     met = {finding.rule for finding in findings}
     return attrs.evolve(difference, rule=next((rule for rule in whole if rule in met), None))
+
+
+def _roots(graph: Snapshot) -> list[int]:
+    return [index for index, sources in enumerate(graph.dependencies) if not sources]
 
 
 def _only(graph: Snapshot, index: int) -> Snapshot:
