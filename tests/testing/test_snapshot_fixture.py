@@ -41,7 +41,9 @@ def test_store_compare_fail_and_refresh(tmp_path):
     def run(*flags, **environment):
         command = [sys.executable, "-m", "pytest", "-p", "hipgraphs.testing.plugin", "--tb=short", *flags]
         environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        return subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True).stdout
+        return subprocess.run(
+            command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
+        ).stdout
 
     (tmp_path / "test_mine.py").write_text(USERS_TESTS)
     missing = run()

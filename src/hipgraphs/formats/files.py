@@ -50,10 +50,10 @@ def save(graph: Graph | Any, path: FilePath, *, standalone: bool = False) -> Non
     """Write a graph as JSON. The file is replaced whole or not at all, and holds no buffer's contents.
 
     Files from one process know which buffers they share. With `standalone`, the file is written as if it were the
-    process's only one, which suits a snapshot that is compared between runs.
+    process's only one, and is the same byte for byte on every run, which suits a snapshot.
     """
     try:
-        text = to_json(snapshot_of(graph), Identities() if standalone else PROCESS)
+        text = to_json(snapshot_of(graph), Identities(standalone=True) if standalone else PROCESS)
         check_count(len(text), MAX_FILE_BYTES, "bytes")
     except FormatError as error:
         raise FormatError(f"cannot save {os.fspath(path)}: {error}") from None

@@ -32,7 +32,10 @@ class Description(NamedTuple):
 
 
 class Identities:
-    def __init__(self) -> None:
+    """For the files of this process or, if `standalone`, for one file that is compared with those of other runs."""
+
+    def __init__(self, *, standalone: bool = False) -> None:
+        self.standalone = standalone
         self._numbers: dict[tuple[Hashable, Hashable], int] = {}
         self._taken: set[tuple[Hashable, int]] = set()
         self._next: dict[Hashable, int] = {}

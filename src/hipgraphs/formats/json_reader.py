@@ -12,6 +12,7 @@ from typing import Any
 from hipgraphs.checks import as_int
 from hipgraphs.errors import FormatError, GraphError
 from hipgraphs.formats import limits
+from hipgraphs.formats.captured_arguments import Omitted
 from hipgraphs.formats.identity import PROCESS, Description, SavedEvent, numbered
 from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Members, list_of, typed, within
 from hipgraphs.formats.json_values import scalar_from_json
@@ -40,7 +41,7 @@ from hipgraphs.graph.snapshot import Snapshot, assemble
 from hipgraphs.kernels.attributes import ATTRIBUTES, attributes_of
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.kernel import Kernel
-from hipgraphs.kernels.signature import Signature, dtype_from_json
+from hipgraphs.kernels.signature import MAX_ARGUMENT_BYTES, Signature, dtype_from_json
 from hipgraphs.memory.allocation import MAX_BUFFER_BYTES, Allocation, check_ordinal, check_request
 from hipgraphs.memory.buffer import Buffer, as_dtype
 
@@ -94,7 +95,7 @@ class _Reader:
         self._params: dict[str, Param] = {}
         self._functions = functions
         self._addresses: set[int] = set()
-        self._buffer_bytes = 0
+        self._buffer_bytes = self._omitted_bytes = 0
         self._depth = -1
         for table, supplied in (("functions", functions), ("events", events)):
             for key in supplied.keys() - self._tables[table].keys():
@@ -298,6 +299,11 @@ class _Reader:
                 return self._view(members)
             if "param" in members:
                 return self._entry("params", members.take("param", str))
+            if "omitted" in members:
+                size = as_int("omitted", members.take("omitted", int), 1, MAX_ARGUMENT_BYTES)
+                self._omitted_bytes += size
+                limits.check_count(self._omitted_bytes, limits.MAX_OMITTED_BYTES, "omitted bytes")
+                return Omitted(size, as_int("instance", members.take("instance", int, 0), 0, 2**63)).stand_in()
             if "of" in members:
                 return self._part(
                     self._entry("params", members.take("of", str)), self._value(members.take("view", dict))

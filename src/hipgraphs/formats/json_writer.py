@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import os
 import struct
 from collections import Counter
 from collections.abc import Hashable
@@ -11,6 +12,7 @@ from typing import Any
 import attrs
 
 from hipgraphs.errors import FormatError
+from hipgraphs.formats.captured_arguments import STRUCTS, CapturedArguments, Omitted
 from hipgraphs.formats.identity import Description, Identities, SavedEvent, unnumbered
 from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Block, Lines, laid_out, one_line
 from hipgraphs.formats.json_values import scalar_to_json, storable
@@ -49,13 +51,13 @@ _DEFAULTS = {
     "dst_pitch": 0, "src_pitch": 0, "slices": [1, 0, 0], "declared": None, "flat": None, "reads": None, "writes": None,
     "limit": 0, "again": False, "detail": "", "name": None, "space": "device", "device": 0, "role": None,
     "pitched": None, "pooled": False, "skew": 0, "offset": 0, "strides": None, "range": None, "options": [],
-    "max_threads": None, "after": [], "alignment": None,
+    "max_threads": None, "after": [], "instance": 0, "alignment": None,
 }  # fmt: skip
 
 
-def to_json(graph: Snapshot, identities: Identities) -> str:
+def to_json(graph: Snapshot, identities: Identities, *, origins: bool = True) -> str:
     check_expansion(graph)
-    return laid_out(_Writer(graph, identities).document()) + "\n"
+    return laid_out(_Writer(graph, identities, origins).document()) + "\n"
 
 
 def _stated(members: dict[str, Any]) -> dict[str, Any]:
@@ -63,9 +65,11 @@ def _stated(members: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Writer:
-    def __init__(self, graph: Snapshot, identities: Identities) -> None:
+    def __init__(self, graph: Snapshot, identities: Identities, origins: bool) -> None:
         self._graph = graph
         self._identities = identities
+        self._origins = origins
+        self._captured = CapturedArguments(identities)
         self._regions = regions_of(graph.allocations)
         self._tables = {table: Block() for table in TABLES}
         self._keys: dict[tuple[str, Hashable], str] = {}
@@ -123,10 +127,12 @@ class _Writer:
                 latest = target
         nodes = Lines()
         for index, op in enumerate(graph.ops):
-            kind, members = self._op(op)
-            if (origin := graph.nodes[index].origin) is not None:
-                members["origin"] = _origin(origin)
+            kind, members = self._op(op, nested=graph is not self._graph)
+            if self._origins and (origin := graph.nodes[index].origin) is not None:
+                members["origin"] = _origin(origin, self._identities.standalone)
             nodes.append(_stated({"op": kind, "name": names[index], "after": after[index], **members}))
+        if graph is self._graph and self._captured.hides_changes:
+            unknowns += (STRUCTS,)
         rest = {
             "edges": edges,
             "edge_kinds": Lines([known_as[a], known_as[b], kind] for (a, b), kind in sorted(graph.edge_kinds.items())),
@@ -138,10 +144,10 @@ class _Writer:
     def _body(self, graph: Snapshot) -> str:
         return self._keys.get(("graphs", graph)) or self._add("graphs", graph, None, self._level(graph))
 
-    def _op(self, op: Op) -> tuple[str, dict[str, Any]]:
+    def _op(self, op: Op, nested: bool) -> tuple[str, dict[str, Any]]:
         match op:
             case KernelLaunch():
-                return "kernel", self._launch(op)
+                return "kernel", self._launch(op, nested)
             case Memset():
                 return "memset", self._values(op.stated | _plain_fill(op))
             case Memcpy():
@@ -169,15 +175,18 @@ class _Writer:
                 return "opaque", {"kind": op.kind, "detail": op.detail}
         raise FormatError(f"version {VERSION} of the format cannot hold a {type(op).__name__} node")
 
-    def _launch(self, op: KernelLaunch) -> dict[str, Any]:
+    def _launch(self, op: KernelLaunch, nested: bool) -> dict[str, Any]:
         config, signature, args = op.config, op.kernel.signature, []
         for operand, parameter, offset in zip(op.operands, signature.parameters, signature.offsets, strict=True):
             if not parameter.pointer and not isinstance(operand, Buffer | Expression | bytes | int | float):
                 (operand,) = struct.unpack_from("<" + parameter.struct_code, op.packed, offset)
             args.append(operand)
+        args = self._captured.stored(op, args, nested)
         members = self._values({"kernel": self._kernel(op.kernel), "args": args, **config.arguments()})
         if config.carried:
-            members["attributes"] = {name: value.hex() for name, value in config.carried}
+            members["attributes"] = {
+                name: self._captured.attribute(name, value).hex() for name, value in config.carried
+            }
         if inner := [self._member(op, place, value) for place, value in op.patches if not place.whole]:
             members["members"] = inner
         return members
@@ -197,6 +206,8 @@ class _Writer:
             return self._view(value)
         if isinstance(value, tuple | list):
             return [self._value(item) for item in value]
+        if isinstance(value, Omitted):
+            return _stated({"omitted": value.size, "instance": value.instance})
         if isinstance(value, Derived):
             return {"expression": [self._value(value.left), value.symbol, self._value(value.right)]}
         if isinstance(value, View):
@@ -254,9 +265,11 @@ class _Writer:
         return self._keys[table, code]
 
 
-def _origin(origin: Origin) -> dict[str, Any]:
+def _origin(origin: Origin, standalone: bool) -> dict[str, Any]:
     if not isinstance(origin, Origin):
         raise FormatError(f"a node's origin is a hipgraphs.Origin or None, not {type(origin).__name__}")
+    if standalone:  # these change with the checkout, and with any edit above the line
+        origin = attrs.evolve(origin, file=origin.file and os.path.basename(origin.file), line=None)
     return attrs.asdict(origin, filter=lambda _, value: value is not None)
 
 

@@ -7,6 +7,7 @@ from hipgraphs.graph.limits import MAX_EDGES, MAX_NESTING, MAX_NODES
 from hipgraphs.graph.snapshot import Snapshot
 
 MAX_FILE_BYTES = 256 << 20
+MAX_OMITTED_BYTES = 2**29
 MAX_JSON_CONTAINERS = 16_000_000
 """Lists and objects in a file. Each takes about 80 bytes of memory, for as little as 3 of text."""
 

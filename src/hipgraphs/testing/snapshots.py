@@ -39,7 +39,9 @@ def assert_matches(graph: Any, path: Path, *, update: bool = False) -> None:
         for (_, node, _), (_, original, _) in zip(new.walk(), live.walk(), strict=True):
             node.origin = original.origin
         details = _causes(stored, new) or _first_other_line(before, after)
-        section = Section("The graph differs from its snapshot", details, [f"If that is meant, run pytest with {FLAG}."])
+        section = Section(
+            "The graph differs from its snapshot", details, [f"If that is meant, run pytest with {FLAG}."]
+        )
         raise AssertionError(f"{fitted([section], 23)}\nThe snapshot is {path}")
 
 
@@ -50,5 +52,7 @@ def _causes(stored: Snapshot, new: Snapshot) -> list[str]:
 
 def _first_other_line(before: str, after: str) -> list[str]:
     """For what no driver is told, such as a parameter's range."""
-    was, now = next(lines for lines in zip_longest(before.split("\n"), after.split("\n"), fillvalue="") if len(set(lines)) > 1)
+    was, now = next(
+        lines for lines in zip_longest(before.split("\n"), after.split("\n"), fillvalue="") if len(set(lines)) > 1
+    )
     return [lines_of(f"  stored  {was.strip()}", f"  new     {now.strip()}")]
