@@ -6,7 +6,7 @@
 
 namespace {
 
-constexpr long long kSubject = -1, kResult = -2, kSecondResult = -3;
+constexpr long long kSubject = -1, kResult = -2, kSecondResult = -3, kResultList = -4, kVariant = -5;
 constexpr size_t kMaxResultBytes = 256, kMaxArguments = 4;
 
 struct View : Py_buffer {
@@ -18,33 +18,46 @@ struct View : Py_buffer {
 
 }  // namespace
 
-// call_each(function, arguments, subjects, results, stop) returns the last failure.
+// call_each(function, arguments, variants, subjects, results, stop) returns the last failure.
+// Variants are pairs of a value and the size of its result. All are asked of one subject while it is in the cache.
 PyObject* call_each(PyObject*, PyObject* given) {
   unsigned long long function;
   PyObject* stated;
-  View subjects, results;
+  View variants, subjects, results;
   int stop, failure = 0;
-  if (!PyArg_ParseTuple(given, "KO!y*w*p", &function, &PyTuple_Type, &stated, static_cast<Py_buffer*>(&subjects),
-                        static_cast<Py_buffer*>(&results), &stop))
+  if (!PyArg_ParseTuple(given, "KO!y*y*w*p", &function, &PyTuple_Type, &stated, static_cast<Py_buffer*>(&variants),
+                        static_cast<Py_buffer*>(&subjects), static_cast<Py_buffer*>(&results), &stop))
     return nullptr;
-  const size_t size = subjects.count() ? results.len / subjects.count() : 0, count = PyTuple_GET_SIZE(stated);
-  if (size > kMaxResultBytes || count > kMaxArguments) return PyErr_Format(PyExc_ValueError, "the call is too large");
+  const size_t count = PyTuple_Size(stated);
+  size_t row_size = 0;
+  for (size_t at = 1; at < variants.count(); at += 2) row_size += variants.words()[at];
+  if (row_size > kMaxResultBytes || count > kMaxArguments || row_size * subjects.count() != size_t(results.len))
+    return PyErr_Format(PyExc_ValueError, "the call is too large");
   alignas(16) char result[kMaxResultBytes];
-  uintptr_t arguments[kMaxArguments] = {}, *subject = nullptr;
+  char* const result_list[] = {result};
+  uintptr_t arguments[kMaxArguments] = {}, unused, *subject = &unused, *variant = &unused;
   for (size_t at = 0; at < count; ++at) {
-    const long long value = PyLong_AsLongLong(PyTuple_GET_ITEM(stated, at));
-    arguments[at] = value == kResult ? uintptr_t(result) : value == kSecondResult ? uintptr_t(result + 8) : value;
+    const long long value = PyLong_AsLongLong(PyTuple_GetItem(stated, at));
+    arguments[at] = value == kResult         ? uintptr_t(result)
+                    : value == kSecondResult ? uintptr_t(result + 8)
+                    : value == kResultList   ? uintptr_t(result_list)
+                                             : value;
     if (value == kSubject) subject = &arguments[at];
+    if (value == kVariant) variant = &arguments[at];
   }
   if (PyErr_Occurred()) return nullptr;
   Py_BEGIN_ALLOW_THREADS
-  for (size_t row = 0; subject && row < subjects.count() && !(stop && failure); ++row) {
+  char* out = static_cast<char*>(results.buf);
+  for (size_t row = 0; row < subjects.count() && !(stop && failure); ++row) {
     *subject = subjects.words()[row];
-    std::memset(result, 0, size);
-    if (int status = driver(function, arguments[0], arguments[1], arguments[2], arguments[3]))
-      failure = status;
-    else
-      std::memcpy(static_cast<char*>(results.buf) + row * size, result, size);
+    for (size_t at = 1; at < variants.count(); out += variants.words()[at], at += 2) {
+      *variant = variants.words()[at - 1];
+      std::memset(result, 0, variants.words()[at]);
+      if (int status = driver(function, arguments[0], arguments[1], arguments[2], arguments[3]))
+        failure = status;
+      else
+        std::memcpy(out, result, variants.words()[at]);
+    }
   }
   Py_END_ALLOW_THREADS
   return PyLong_FromLong(failure);

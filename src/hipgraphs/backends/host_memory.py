@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import os
 from typing import Any
 
 import numpy as np
@@ -37,3 +39,17 @@ def run_memcpy(op: Memcpy) -> None:
     shape = op.depth, op.height, op.width
     source = array_at(op.src.address, shape, (op.src_pitch * op.src_rows, op.src_pitch, 1))
     array_at(op.dst.address, shape, (op.dst_pitch * op.dst_rows, op.dst_pitch, 1))[...] = source
+
+
+def is_readable(address: int) -> bool:
+    """Writing a byte to a pipe fails, and does not crash, where the process has no memory."""
+    ends = os.pipe()
+    written: int = _libc().write(ends[1], ctypes.c_void_p(address), ctypes.c_size_t(1))
+    for end in ends:
+        os.close(end)
+    return written == 1
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -20,7 +20,7 @@ from hipgraphs.graph.nodes.kernel import kernel_launch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Expression, Param
 from hipgraphs.graph.pointers import Use
-from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Snapshot, describe, only_match, snapshot_of
+from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Snapshot, describe, new_nodes, only_match, snapshot_of
 from hipgraphs.graph.wiring import Wiring
 from hipgraphs.memory.allocation import Allocation, check_ordinal
 from hipgraphs.memory.buffer import Buffer, as_dtype
@@ -69,8 +69,9 @@ class Graph:
     def from_snapshot(cls, snapshot: Snapshot) -> Self:
         """A graph with new nodes that do the same, in the same order."""
         graph = cls(device=snapshot.device)
-        nodes = snapshot.nodes
-        graph._nodes = [Node(op, nodes[at].name, at, nodes[at].origin) for at, op in enumerate(snapshot.ops)]
+        graph._nodes = list(new_nodes(snapshot.ops))
+        for node, like in zip(graph._nodes, snapshot.nodes, strict=False):  # one that was just read has none
+            node.name, node.origin = like.name, like.origin
         graph._sources, graph._targets = list(snapshot.sources), list(snapshot.targets)
         graph._edge_kinds = dict(snapshot.edge_kinds)
         graph._imported_exits = tuple(graph._nodes[index] for index in snapshot.exit_order or ())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -54,6 +54,10 @@ class Node:
 
     def __repr__(self) -> str:
         return describe(self.op, self.name, (self.index,))
+
+
+def new_nodes(ops: Sequence[Op]) -> tuple[Node, ...]:
+    return tuple(map(Node, ops, repeat(None), range(len(ops))))
 
 
 def describe(op: Op | str, name: str | None, path: Path) -> str:

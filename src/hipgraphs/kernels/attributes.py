@@ -16,6 +16,8 @@ class Attribute(NamedTuple):
     size: int
     code: str | None = None
     vendors: tuple[str, ...] = ("cuda",)
+    since: tuple[int, int] = (0, 0)
+    """The first driver to have it."""
 
     def packed(self, value: Any) -> bytes:
         return value if self.code is None else struct.pack(self.code, *value if type(value) is tuple else [value])
@@ -36,8 +38,8 @@ ATTRIBUTES = {
     "memory sync domain": Attribute(10, 4),
     "preferred cluster size": Attribute(11, 12),
     "shared memory carveout": Attribute(14, 4),
-    "portable cluster size mode": Attribute(17, 4),
-    "shared memory mode": Attribute(18, 4),
+    "portable cluster size mode": Attribute(17, 4, since=(13, 1)),
+    "shared memory mode": Attribute(18, 4, since=(13, 1)),
 }
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -12,6 +10,7 @@ import numpy as np
 
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.queries import block_at, block_ids
+from hipgraphs.backends.host_memory import is_readable
 from hipgraphs.checks import warn
 from hipgraphs.errors import CaptureWarning, GraphError
 from hipgraphs.graph.graph import Graph
@@ -72,10 +71,9 @@ def check_pointers(graph: Snapshot, device: Device) -> None:
         return
     cached, suspects = CachedBlocks(), []
     for source in graph.captures:
-        ids, first, block_of = np.unique(source.blocks, return_index=True, return_inverse=True)
+        known, ids = source.addresses[source.blocks != 0], source.blocks[source.blocks != 0]
         with backend.current():
-            gone = (block_ids(backend, source.addresses[first]) != ids) & (ids != 0)
-        suspects += [source.strays, source.addresses[gone[block_of] | cached.are_freed(source.addresses)]]
+            suspects += [source.strays, known[(block_ids(backend, known) != ids) | cached.are_freed(known)]]
     if not len(addresses := np.concatenate(suspects)):
         return
     wanted = set(addresses.tolist())
@@ -132,13 +130,4 @@ def _judge(use: Use, backend: GpuBackend, cached: CachedBlocks) -> Verdict | Non
         return cached.at(address) or (block.address, block.nbytes, "live")
     if not use.certain:
         return None
-    return address, 0 if use.value is None else use.value.nbytes, "host" if _is_readable(address) else "freed"
-
-
-def _is_readable(address: int) -> bool:
-    """Writing a byte to a pipe fails, and does not crash, where the process has no memory."""
-    ends = os.pipe()
-    written: int = ctypes.CDLL(None).write(ends[1], ctypes.c_void_p(address), ctypes.c_size_t(1))
-    for end in ends:
-        os.close(end)
-    return written == 1
+    return address, 0 if use.value is None else use.value.nbytes, "host" if is_readable(address) else "freed"

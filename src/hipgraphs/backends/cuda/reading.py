@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +26,7 @@ from hipgraphs.kernels.imported import ImportedKernel, check_signature
 
 _SIDES: dict[int, Any] = {number: side for side, number in abi.MEMORY_TYPES.items()}
 _KINDS_OF_EDGE = {bytes(abi.CudaEdgeData(port, 0, type_)): kind for kind, (type_, port) in EDGE_KINDS.items()}
-_defaults: dict[ImportedKernel, Mapping[str, bytes]] = {}
+_defaults: dict[ImportedKernel, bytes] = {}
 
 
 class CudaReader(GraphReader):
@@ -58,7 +58,7 @@ class CudaReader(GraphReader):
             wiring = self.wiring(own.handle)
         if wiring[1:] != self.wiring(graph)[1:]:  # the driver would pair its nodes in another way
             return snapshot
-        return attrs.evolve(snapshot, imported=ImportedGraph(own, wiring.nodes, attrs.evolve(snapshot, nodes=())))
+        return attrs.evolve(snapshot, imported=ImportedGraph(own, wiring.nodes, snapshot))
 
     def wiring(self, graph: int) -> Wiring:
         if graph in self._wirings:
@@ -132,13 +132,12 @@ class CudaReader(GraphReader):
             self.note("kernels that the device can update: CUDA updates no graph with one, and here they are plain")
             self._as_modelled = False
 
-    def defaults(self, kernel: ImportedKernel, params: Any) -> Mapping[str, bytes]:
+    def defaults(self, kernel: ImportedKernel, params: Any) -> bytes:
         """They depend on the GPU and the function."""
         if kernel not in _defaults:
             graph, node = self.new_graph(), ctypes.c_uint64()
             added = self.backend.succeeds("GraphAddKernelNode", ctypes.byref(node), graph.handle, None, 0, params)
-            values = self.attributes_of([node.value]) if added else {}
-            _defaults[kernel] = {name: value.tobytes() for name, value in values.items()}
+            _defaults[kernel] = self.attributes_of([node.value]).tobytes() if added else b""
         return _defaults[kernel]
 
     def memcpy(self, node: int) -> Op:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from array import array
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -12,25 +14,40 @@ from hipgraphs.backends import abi
 from hipgraphs.backends.extension import native
 from hipgraphs.backends.gpu.backend import GpuBackend
 
-SUBJECT, RESULT, SECOND_RESULT = -1, -2, -3
-"""Arguments that stand for each subject, for the address of its result, and for that of the result's second word."""
+SUBJECT, RESULT, SECOND_RESULT, RESULT_LIST, VARIANT = -1, -2, -3, -4, -5
+"""Arguments that stand for each subject; for the address of its result, of the result's second word, and of a list
+of just the result; and for each variant of the question."""
 
 _MAX_RESULT_BYTES = 256
 
 
 def call_each(
-    backend: GpuBackend, function: str, arguments: tuple[int, ...], subjects: Any, size: int, *, stop: bool = False
+    backend: GpuBackend,
+    function: str,
+    arguments: tuple[int, ...],
+    subjects: Any,
+    size: int | Mapping[int, int],
+    *,
+    stop: bool = False,
 ) -> tuple[np.ndarray[Any, Any], int]:
-    """A row of `size` bytes for each subject, zero where the call failed, and the last failure. `stop` ends at one."""
-    subjects, results, failure = np.asarray(subjects, "u8"), np.zeros((len(subjects), size), "u1"), 0
+    """A row of `size` bytes for each subject, zero where the call failed, and the last failure. `stop` ends at one.
+
+    With a size for each variant, a row has their results one after the other.
+    """
+    sizes, subjects = {0: size} if isinstance(size, int) else size, np.asarray(subjects, "u8")
+    results, failure = np.zeros((len(subjects), sum(sizes.values())), "u1"), 0
     if native is not None:
-        failure = native.call_each(backend.address_of(function), arguments, subjects, results, stop)
+        variants = array("Q", chain.from_iterable(sizes.items()))
+        failure = native.call_each(backend.address_of(function), arguments, variants, subjects, results, stop)
     for row, subject in enumerate(subjects.tolist() if native is None else ()):
-        result = np.zeros(_MAX_RESULT_BYTES, "u1")
-        meanings = {SUBJECT: subject, RESULT: result.ctypes.data, SECOND_RESULT: result.ctypes.data + 8}
-        status = backend.c_status(function, *(meanings.get(argument, argument) for argument in arguments))
-        results[row], failure = 0 if status else result[:size], status or failure
-        if status and stop:
+        for (variant, width), end in zip(sizes.items(), accumulate(sizes.values()), strict=True):
+            result = np.zeros(_MAX_RESULT_BYTES, "u1")
+            listed = ctypes.c_uint64(start := result.ctypes.data)
+            meanings = {SUBJECT: subject, RESULT: start, SECOND_RESULT: start + 8, VARIANT: variant}
+            meanings[RESULT_LIST] = ctypes.addressof(listed)
+            status = backend.c_status(function, *(meanings.get(argument, argument) for argument in arguments))
+            results[row, end - width : end], failure = 0 if status else result[:width], status or failure
+        if failure and stop:
             break
     if failure:
         backend.forget_error()

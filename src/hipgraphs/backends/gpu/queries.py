@@ -11,11 +11,12 @@ import numpy as np
 from hipgraphs.backends import abi
 from hipgraphs.backends.abi import PointerAttribute
 from hipgraphs.backends.gpu.backend import GpuBackend
-from hipgraphs.backends.gpu.batches import RESULT, SUBJECT, call_each
+from hipgraphs.backends.gpu.batches import RESULT, RESULT_LIST, SUBJECT, call_each
 from hipgraphs.graph.source import Addresses
 from hipgraphs.memory.allocation import Space
 
 _SPACES: dict[int, Space] = {abi.MEMORY_TYPES["host"]: "pinned", abi.MEMORY_TYPES["device"]: "device"}
+_BUFFER_ID = np.array([PointerAttribute.BUFFER_ID], "i4")
 _CUDA_ATTRIBUTES = np.array(
     [attribute for attribute in PointerAttribute if attribute != PointerAttribute.BUFFER_ID], "i4"
 )
@@ -33,7 +34,12 @@ class Block(NamedTuple):
 
 def block_ids(backend: GpuBackend, addresses: Addresses) -> Addresses:
     """The number of the allocation at each address, which no later one gets; or 0. Call it under the device."""
-    ids, _ = call_each(backend, "PointerGetAttribute", (RESULT, PointerAttribute.BUFFER_ID, SUBJECT), addresses, 8)
+    if backend.kind == "cuda":  # this form does not fail for an unknown address, and a failure takes ten times as long
+        ids, _ = call_each(
+            backend, "PointerGetAttributes", (1, _BUFFER_ID.ctypes.data, RESULT_LIST, SUBJECT), addresses, 8
+        )
+    else:
+        ids, _ = call_each(backend, "PointerGetAttribute", (RESULT, PointerAttribute.BUFFER_ID, SUBJECT), addresses, 8)
     return ids.view("u8").ravel()
 
 

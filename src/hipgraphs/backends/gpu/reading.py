@@ -17,13 +17,14 @@ import numpy as np
 from hipgraphs.backends import abi
 from hipgraphs.backends.events import BorrowedEvent
 from hipgraphs.backends.gpu.backend import GpuBackend
-from hipgraphs.backends.gpu.batches import RESULT, SUBJECT, call_each, read_arguments
+from hipgraphs.backends.gpu.batches import RESULT, SUBJECT, VARIANT, call_each, read_arguments
 from hipgraphs.backends.gpu.graph_memory import GraphMemory
 from hipgraphs.backends.gpu.lowering import OwnedGraph as OwnedGraph
 from hipgraphs.backends.gpu.queries import block_ids
+from hipgraphs.backends.host_memory import is_readable
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.formats.identity import SavedEvent
-from hipgraphs.graph.launch_config import LaunchConfig, imported_config
+from hipgraphs.graph.launch_config import imported_config
 from hipgraphs.graph.limits import MAX_NESTING, MAX_NODES
 from hipgraphs.graph.nodes import (
     Alloc,
@@ -39,9 +40,9 @@ from hipgraphs.graph.nodes import (
 )
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.pointers import could_be_pointers
-from hipgraphs.graph.snapshot import Node, Snapshot
-from hipgraphs.graph.source import Source
-from hipgraphs.kernels.attributes import ATTRIBUTES
+from hipgraphs.graph.snapshot import Snapshot, new_nodes
+from hipgraphs.graph.source import Addresses, Source
+from hipgraphs.kernels.attributes import ATTRIBUTES, Attributes
 from hipgraphs.kernels.demangle import declaration_of
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.signature import POINTER_SIZE, Layout, Signature
@@ -50,6 +51,7 @@ MOVED_SCRATCH = "whether memory holds the address of an allocation node's block,
 
 interned = functools.lru_cache(maxsize=4096)(ImportedKernel)
 """So that two captures of one function share it, and are compared by identity."""
+_dtype = functools.cache(np.dtype)
 
 
 class Wiring(NamedTuple):
@@ -70,7 +72,11 @@ class GraphReader(ABC):
     def __init__(self, backend: GpuBackend, source: Source, signatures: Mapping[str, Signature]) -> None:
         self.backend, self.source = backend, source
         self.memory = GraphMemory(backend, source.home, source)
-        self.attributes = {name: row for name, row in ATTRIBUTES.items() if backend.kind in row.vendors}
+        self.attributes = {
+            name: row
+            for name, row in ATTRIBUTES.items()
+            if backend.kind in row.vendors and backend.version >= row.since
+        }
         self._signatures, self._unused = signatures, set(signatures)
         self._unknowns: dict[str, None] = {}
         self._words: list[bytes] = []
@@ -85,9 +91,9 @@ class GraphReader(ABC):
     @abstractmethod
     def memcpy(self, node: int) -> Op: ...
 
-    def defaults(self, kernel: ImportedKernel, params: Any) -> Mapping[str, bytes]:
+    def defaults(self, kernel: ImportedKernel, params: Any) -> bytes:
         """The attributes of a new node."""
-        return {}
+        return b""
 
     def note_kernels(self, nodes: Sequence[int], params: np.ndarray[Any, Any]) -> None:
         """Note what these have that the model lacks."""
@@ -130,7 +136,7 @@ class GraphReader(ABC):
                 ops[index] = self._op(nodes[index], kind) or self.other(graph, index, kind)
         if self.memory.unfreed and not any(types):
             ops = list(map(self.memory.with_scratch, ops))
-        return attrs.evolve(shape, ops=tuple(ops), nodes=tuple(map(Node, ops, repeat(None), range(len(ops)))))
+        return attrs.evolve(shape, ops=tuple(ops), nodes=new_nodes(ops) if depth else ())  # a Graph makes its own
 
     def _kind(self, number: int) -> str:
         return self.kinds[number] if number < len(self.kinds) else f"type-{number}"
@@ -141,20 +147,22 @@ class GraphReader(ABC):
             return []
         struct = self.backend.kernel_params
         raw = self.each("GraphKernelNodeGetParams", nodes, ctypes.sizeof(struct))
-        params, values = raw.view(np.dtype(struct)).ravel(), self.attributes_of(nodes)
+        params, values = raw.view(_dtype(struct)).ravel(), self.attributes_of(nodes)
         self.note_kernels(nodes, params)
         pointers, extras = params["pointers"].copy(), params["extra"].copy()
         params["pointers"] = params["extra"] = 0
-        rows = np.hstack([raw, *values.values()])
+        rows = np.hstack([raw, values])
         keys = rows.view(f"V{rows.shape[1]}").ravel().tolist()
-        functions, forms = dict[tuple[int, int], ImportedKernel](), {}
+        functions, forms, rows_read = dict[tuple[int, int], ImportedKernel](), {}, tuple(self.attributes)
         for key, at in dict(zip(keys, range(len(keys)), strict=True)).items():
             one = struct.from_buffer_copy(key)
             one.pointers, one.extra = int(pointers[at]), int(extras[at])
             if (function := (one.function, getattr(one, "kernel", 0))) not in functions:
                 functions[function] = self.kernel(nodes[at], one)
             kernel = functions[function]
-            config = self._config(one, key[raw.shape[1] :], self.defaults(kernel, one))
+            attributes, unchecked = _attributes(rows_read, key[raw.shape[1] :], self.defaults(kernel, one))
+            self._unknowns |= unchecked
+            config = imported_config(tuple(one.grid), tuple(one.block), one.shared, attributes)
             forms[key] = kernel, config, *_word_layout(kernel.layout)
         kernels, configs, layouts, paddings, whole = zip(*map(forms.__getitem__, keys), strict=True)
         blocks = read_arguments(pointers, extras, layouts, self.backend.end_mark)
@@ -170,22 +178,13 @@ class GraphReader(ABC):
     def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
         """A launch whose kernel has no parameters, or none that are known."""
 
-    def attributes_of(self, nodes: Sequence[int]) -> dict[str, np.ndarray[Any, Any]]:
-        """Zeros for one that a node, the driver or the GPU lacks."""
-        return {name: self.attribute(nodes, row.number, row.size) for name, row in self.attributes.items()}
+    def attributes_of(self, nodes: Sequence[int]) -> np.ndarray[Any, Any]:
+        """Those of the table, one after the other. Zeros for one that a node or the GPU lacks."""
+        sizes = {row.number: row.size for row in self.attributes.values()}
+        return call_each(self.backend, "GraphKernelNodeGetAttribute", (SUBJECT, VARIANT, RESULT), nodes, sizes)[0]
 
     def attribute(self, nodes: Sequence[int], number: int, size: int) -> np.ndarray[Any, Any]:
         return call_each(self.backend, "GraphKernelNodeGetAttribute", (SUBJECT, number, RESULT), nodes, size)[0]
-
-    def _config(self, params: Any, data: bytes, defaults: Mapping[str, bytes]) -> LaunchConfig:
-        found, at = [], 0
-        for name, row in self.attributes.items():
-            value, at = data[at : at + row.size], at + row.size
-            if any(value) if row.code else value != defaults.get(name, bytes(row.size)):
-                found.append((name, row.unpacked(value)))
-                if not row.code and (name, value[0]) != abi.AS_ANY_CAPTURE:
-                    self.note(f"the {name} of kernels, which is instantiated, but which no rule checks")
-        return imported_config(tuple(params.grid), tuple(params.block), params.shared, tuple(found))
 
     def stated(self, symbol: str, function: int) -> Signature | None:
         """A kernel's signature, if the caller stated it or hipgraphs loaded it."""
@@ -233,9 +232,13 @@ class GraphReader(ABC):
             self.source,
         )
         whole = words[np.frombuffer(b"".join(self._whole), "?")]
-        source.addresses = np.unique(np.concatenate([words[could_be_pointers(words)], copied]))
+        found = np.sort(np.concatenate([words[could_be_pointers(words)], copied]))
+        source.addresses = found[np.diff(found, prepend=np.uint64(0)) != 0]  # np.unique takes ten times as long
         source.blocks = block_ids(self.backend, source.addresses)
-        source.strays = np.intersect1d(source.addresses[source.blocks == 0], np.concatenate([whole, copied]))
+        unknown = source.addresses[source.blocks == 0]
+        # A library may pass a kernel a pointer to its own stack, and never use it.
+        strays = [address for address in _among(whole, unknown) if not is_readable(address)]
+        source.strays = np.array([*strays, *_among(copied, unknown)], "u8")
 
     def each(self, function: str, nodes: Sequence[int], size: int) -> np.ndarray[Any, Any]:
         results, status = call_each(self.backend, function, (SUBJECT, RESULT), nodes, size)
@@ -267,6 +270,23 @@ class GraphReader(ABC):
 
     def new_graph(self) -> OwnedGraph:
         return OwnedGraph(self.backend, self.backend.c_create("GraphCreate", 0))
+
+
+def _among(words: Addresses, ordered: Addresses) -> set[int]:
+    return set(words[ordered.searchsorted(words, "right") > ordered.searchsorted(words)].tolist())
+
+
+@functools.lru_cache(maxsize=4096)
+def _attributes(names: tuple[str, ...], data: bytes, defaults: bytes) -> tuple[Attributes, dict[str, None]]:
+    """Those that are not at their defaults, and the unknowns that they bring."""
+    found, unknowns, end = [], dict[str, None](), 0
+    for name, row in ((name, ATTRIBUTES[name]) for name in names):
+        value, default, end = data[end : end + row.size], defaults[end : end + row.size], end + row.size
+        if any(value) if row.code else value != (default or bytes(row.size)):
+            found.append((name, row.unpacked(value)))
+            if not row.code and (name, value[0]) != abi.AS_ANY_CAPTURE:
+                unknowns[f"the {name} of kernels, which is instantiated, but which no rule checks"] = None
+    return tuple(found), unknowns
 
 
 @functools.lru_cache(maxsize=4096)
