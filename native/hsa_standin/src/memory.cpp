@@ -2,8 +2,11 @@
 #include "memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <map>
+#include <span>
+#include <vector>
 
 using namespace standin;
 
@@ -19,6 +22,11 @@ struct Allocation {
   Pool pool;
 };
 
+struct Pinning {
+  int locks;
+  std::vector<std::span<char>> aliases;
+};
+
 struct InjectedFailures {
   uint64_t successes_first;
   uint64_t failures;
@@ -27,6 +35,7 @@ struct InjectedFailures {
 Usage usage_by_agent[1 + kGpuCount];
 InjectedFailures injected;
 auto& allocations = immortal<std::map<uint64_t, Allocation>>();
+auto& pinnings = immortal<std::map<void*, Pinning>>();
 
 Usage& usage_of(hsa_agent_t agent) { return usage_by_agent[agent.handle - kCpu.handle]; }
 
@@ -102,17 +111,32 @@ hsa_status_t hsa_amd_pointer_info(const void* pointer, hsa_amd_pointer_info_t* i
   return HSA_STATUS_SUCCESS;
 }
 
-// Every agent can already reach every byte, so granting access and pinning have nothing to do.
+// Every agent can already reach every byte, so granting access has nothing to do.
 hsa_status_t hsa_amd_agents_allow_access(uint32_t, const hsa_agent_t*, const uint32_t*, const void*) {
   return HSA_STATUS_SUCCESS;
 }
 
-hsa_status_t hsa_amd_memory_lock_to_pool(void* pointer, size_t, hsa_agent_t*, int, hsa_amd_memory_pool_t, uint32_t,
+// A GPU may see pinned memory at another address than the host does. Only shared pages can be given a second one.
+hsa_status_t hsa_amd_memory_lock_to_pool(void* pointer, size_t size, hsa_agent_t*, int, hsa_amd_memory_pool_t, uint32_t,
                                          void** agent_pointer) {
-  return answer(agent_pointer, pointer);
+  const size_t offset = address_of(pointer) % getpagesize();
+  void* pages = mremap(static_cast<char*>(pointer) - offset, 0, offset + size, MREMAP_MAYMOVE);
+  if (pages == MAP_FAILED) return answer(agent_pointer, pointer);
+  Lock lock(state_mutex);
+  Pinning& pinning = pinnings[pointer];
+  pinning.aliases.emplace_back(static_cast<char*>(pages), offset + size);
+  ++pinning.locks;
+  return answer(agent_pointer, static_cast<char*>(pages) + offset);
 }
 
-hsa_status_t hsa_amd_memory_unlock(void*) { return HSA_STATUS_SUCCESS; }
+hsa_status_t hsa_amd_memory_unlock(void* pointer) {
+  Lock lock(state_mutex);
+  const auto found = pinnings.find(pointer);
+  if (found == pinnings.end() || --found->second.locks > 0) return HSA_STATUS_SUCCESS;
+  for (const std::span<char> alias : found->second.aliases) munmap(alias.data(), alias.size());
+  pinnings.erase(found);
+  return HSA_STATUS_SUCCESS;
+}
 
 void standin_fail_allocations(uint64_t successes_first, uint64_t failures) {
   Lock lock(state_mutex);
