@@ -24,7 +24,7 @@ class Raw:
         self.close = self.program.close
 
     def launch(self, stream=None):
-        self.program.launch(stream.handle if stream else self.device.default_stream)
+        self.program.launch(getattr(stream, "handle", stream) or self.device.default_stream)
 
     def update(self, new):
         return self.program.try_update(new.snapshot()).code
@@ -59,14 +59,14 @@ def launch_newest_first(exe, times=1):
     hg.device("hip:1").synchronize()
 
 
-def status_in_a_child(function):
-    """The exit status of a process that calls `function(Raw)`: 0 if that was true, 3 if not, negative for a signal."""
+def status_in_a_child(function, instantiate=Raw):
+    """The exit status of a process that calls the function: 0 if that was true, 3 if not, negative for a signal."""
     module = f"tests.hip.{Path(function.__code__.co_filename).stem}"
     script = (
         f"import os, resource, {module} as m, tests.hip.raw as raw; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
-        f"os._exit(0 if m.{function.__name__}(raw.Raw) else 3)"
+        f"os._exit(0 if m.{function.__name__}(raw.{instantiate.__name__}) else 3)"
     )
-    environment = os.environ | POISON_FREED_MEMORY
+    environment = os.environ | POISON_FREED_MEMORY | {"GPU_MAX_HW_QUEUES": "4"}  # the default
     return subprocess.run(
         [sys.executable, "-c", script], cwd=Path(__file__).parents[2], timeout=120, env=environment
     ).returncode

@@ -3,6 +3,7 @@
 A scenario takes the way to instantiate, and returns whether the result was right.
 """
 
+import itertools
 import random
 import signal
 import threading
@@ -15,6 +16,7 @@ import pytest
 import hipgraphs as hg
 from hipgraphs.backends.hip import segments
 from tests.hip.raw import EVERY_VERSION, Raw, guarded, launch_newest_first, needs_version, status_in_a_child
+from tests.interop.driver_calls import call, create
 from tests.runtime.kernels import ONE, add, bump, count, nothing, put
 
 pytestmark = pytest.mark.standin
@@ -213,16 +215,43 @@ def a_launch_in_flight_keeps_its_host_function(instantiate):
     return calls == ["old"]
 
 
+def setting_a_copy_does_not_run_it(instantiate, src="pageable", dst="device", view=BOX):
+    sides = [zeros((4, 4), space.replace("peer", "device"), int(space == "peer")) for space in (src, dst, dst)]
+    (source, old, new), g, expected = sides, hg.Graph(), np.zeros((4, 4))
+    source.write(7)
+    g.memcpy(old[view], source[view], name="copy")
+    exe = instantiate(g)
+    exe.change("copy", dst=new[view])
+    for ordinal in range(2):
+        hg.device(f"hip:{ordinal}").backend.synchronize_device()
+    early = new.numpy().any()
+    launch_newest_first(exe)
+    expected[view] = 7
+    return not early and not old.numpy().any() and np.array_equal(new.numpy(), expected)
+
+
+fault("6.4")(setting_a_copy_does_not_run_it)
+SPACES = ("device", "pinned", "managed", "pageable")
+ROUTES = [*itertools.product(SPACES, SPACES), *itertools.permutations(("peer", "device", "pageable"), 2)]
+
+
+@pytest.mark.parametrize("view", [ROW, BOX], ids=["1D", "2D"])
+def test_no_kind_of_copy_runs_when_it_is_set(view):
+    assert [route for route in ROUTES if not setting_a_copy_does_not_run_it(guarded, *route, view)] == []
+
+
 @fault("6.4", among=CRASHES)
 def a_fork_launches_after_streams_were_closed(instantiate):
     """The graph's own streams all get the hardware queue of the launch stream, which has the fewest users."""
-    relay, streams = Relay(), [hg.device("hip").stream() for _ in range(32)]
+    dev, relay = hg.device("hip"), Relay()
+    streams = [create(dev, "StreamCreateWithFlags", 1) for _ in range(32)]
     relay.read(relay.first)
     relay.g.add_edge(relay.g.empty(after=()), relay.first)  # as a chain it would not start at its first node
     for stream in streams[12::4]:
-        stream.close()
+        call(dev, "StreamDestroy", stream)
     exe = instantiate(relay.g)
     exe.launch(streams[8])
+    dev.backend.synchronize_device()
     return relay.y.numpy() == 42
 
 
@@ -310,7 +339,7 @@ def test_hipgraphs_does_not_have_the_fault(scenario):
 
 @pytest.mark.parametrize("scenario", CRASHES)
 def test_hipgraphs_does_not_crash(scenario):
-    assert scenario(guarded)
+    assert status_in_a_child(scenario, guarded) == 0
 
 
 def test_an_event_waits_for_its_dependencies():

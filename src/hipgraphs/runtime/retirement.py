@@ -20,12 +20,13 @@ class Retirement:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._queue: deque[_Retired] = deque()
-        self._releasing = threading.Lock()
+        self._taking = threading.Lock()
         self._side_stream: Handle | None = None
 
     def after_stream(self, stream: Handle, held: object, finish: Callable[[], object] | None = None) -> None:
         """Drop `held`, and call `finish`, once the work now on `stream` has ended."""
-        if self._backend.stream_done(stream):
+        must_wait = finish is not None and self._backend.hold_until_released(stream)
+        if not must_wait and self._backend.stream_done(stream):
             if finish is not None:
                 finish()
             return
@@ -41,14 +42,17 @@ class Retirement:
         self.after_stream(self._side_stream, held, finish)
 
     def release_finished(self) -> None:
+        """Every thread helps: closing a program can be slow, and one thread could fall behind the others for good."""
         self._backend.finalizers.catch_up()
-        if not self._queue or not self._releasing.acquire(blocking=False):
-            return
+        while self._queue and (retired := self._take_finished()):
+            self._backend.destroy_event(retired.fence)
+            if retired.finish is not None:
+                retired.finish()
+
+    def _take_finished(self) -> _Retired | None:
+        if not self._taking.acquire(blocking=False):
+            return None
         try:
-            while self._queue and self._backend.event_done(self._queue[0].fence):
-                retired = self._queue.popleft()
-                self._backend.destroy_event(retired.fence)
-                if retired.finish is not None:
-                    retired.finish()
+            return self._queue.popleft() if self._queue and self._backend.event_done(self._queue[0].fence) else None
         finally:
-            self._releasing.release()
+            self._taking.release()

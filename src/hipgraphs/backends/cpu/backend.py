@@ -49,6 +49,9 @@ class CpuBackend(Backend):
     def destroy_stream(self, stream: Handle) -> None:
         """All streams are the worker's one queue."""
 
+    def hold_until_released(self, stream: Handle) -> bool:
+        return False
+
     def is_capturing(self, stream: Handle) -> bool:
         return False
 

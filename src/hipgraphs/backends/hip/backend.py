@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
@@ -28,6 +30,7 @@ from hipgraphs.kernels.signature import Layout
 from hipgraphs.memory.allocation import Space
 
 _ANY_DIRECTION = abi.HIP_COPY_KINDS["unified", "unified"]
+_DO_NOTHING = ctypes.CDLL(None).getpid  # not a Python function, which would need the GIL
 
 
 class HipBackend(GpuBackend):
@@ -41,6 +44,8 @@ class HipBackend(GpuBackend):
     end_mark = 3
 
     def open(self) -> None:
+        self._reusable_streams: set[int] = set()
+        self._spare_streams: deque[int] = deque()
         try:
             version = self.call_anywhere("RuntimeGetVersion")
         except DeviceError:
@@ -94,6 +99,38 @@ class HipBackend(GpuBackend):
 
     def zero(self, dst: int, nbytes: int, stream: int) -> None:
         self.call("MemsetAsync", dst, 0, nbytes, stream)
+
+    def create_stream(self, blocking: bool) -> int:
+        spare = self._spare_streams
+        with self._sparing_captures(), contextlib.suppress(IndexError):  # another thread may take the last
+            for _ in range(0 if blocking else len(spare)):
+                if self.stream_done(stream := spare.popleft()):
+                    return stream
+                spare.append(stream)
+        stream = super().create_stream(blocking)
+        if not blocking:
+            self._reusable_streams.add(stream)
+        return stream
+
+    def destroy_stream(self, stream: int) -> None:
+        """It is kept for reuse. HIP skips the wait for an event whose stream it is destroying, or has destroyed."""
+        if int(stream) in self._reusable_streams and not self.is_capturing(stream):
+            self._spare_streams.append(stream)
+        else:
+            self._reusable_streams.discard(int(stream))
+            super().destroy_stream(stream)
+
+    def hold_until_released(self, stream: int) -> bool:
+        """A launch holds its executable until a callback runs, which can be after the stream has moved on.
+
+        From 6.4, destroying the executable's streams before then, or in that callback, can crash or hang.
+        Callbacks run in turn, and the stream waits for this one.
+        """
+        if self.version < (6, 4):
+            return False
+        with self.current():
+            self.c_call("LaunchHostFunc", stream, _DO_NOTHING, None)
+        return True
 
     def compile(self, kernel: Kernel) -> Compiled:
         return hiprtc.compile_for_hip(kernel, self.arch)

@@ -9,7 +9,7 @@ import attrs
 from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.program import GpuProgram
-from hipgraphs.backends.hip.workarounds import Describe, guard, guarded_op, needs_lead
+from hipgraphs.backends.hip.workarounds import Describe, guard, guarded_op, needs_lead, setter_runs_it
 from hipgraphs.backends.protocol import Answer, Changes, NodeSetter, Refused
 from hipgraphs.backends.scratch import OwnScratch
 from hipgraphs.graph.nodes import Event, EventRecord, HostCall
@@ -121,9 +121,10 @@ class GuardedProgram:
         places = {self._places[path]: new for path, (_, new) in changes.items() if path not in self._disabled}
         inner: Changes = {(place,): (self._ops[place], self._rewritten(op)) for place, op in places.items()}
         self.writes_left -= len(inner)
-        device = self._backend.ordinal
+        device, version = self._backend.ordinal, self._backend.version
         if self.writes_left < 0 or any(
-            needs_lead(old, device) != needs_lead(new, device) for old, new in inner.values()
+            needs_lead(old, device) != needs_lead(new, device) or setter_runs_it(new, version)
+            for old, new in inner.values()
         ):
             return False
         if any(isinstance(old, HostCall) for old, _ in inner.values()):

@@ -72,6 +72,18 @@ def _guarded_copy(op: Memcpy, version: tuple[int, int], device: int) -> Op:
     return op
 
 
+def setter_runs_it(op: Op, version: tuple[int, int]) -> bool:
+    """6.4's setter submits a copy to record its packet, and one that is not done by a kernel then really runs.
+
+    Instantiation and a whole update record only a 1D copy that one GPU can do, and a 3D one within device memory.
+    """
+    if version != (6, 4) or not isinstance(op, Memcpy):
+        return False
+    sides = op.dst, op.src
+    spaces, gpus = {side.space for side in sides}, {side.allocation.device for side in sides if side.space == "device"}
+    return len(gpus) > 1 or ("pageable" in spaces if op.flat else spaces != {"device"})
+
+
 def needs_lead(op: Op, device: int) -> bool:
     """Whether the node can run early unless an empty node comes just before it.
 
