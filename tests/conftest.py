@@ -15,6 +15,9 @@ from hypothesis import HealthCheck, settings  # noqa: E402
 
 import hipgraphs as hg  # noqa: E402
 
+# Tests launch raw forks, and 6.4 crashes at one whose streams happen to share the launch's hardware queue.
+if hsa_standin.is_active() and os.environ.get("HSA_STANDIN_RUNTIME") == "6.4":
+    os.environ.setdefault("GPU_MAX_HW_QUEUES", "256")
 os.environ.setdefault("HIPGRAPHS_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"hipgraphs-tests-{os.getuid()}"))
 
 settings.register_profile(

@@ -20,10 +20,25 @@ from hipgraphs.update.comparison import Profile
 class RawProgram(GpuProgram):
     """The graph node for node, with the driver's faults. The caller closes it."""
 
+    _launched = False
+
     def __init__(self, device: Device, graph: Snapshot, priorities: bool = False) -> None:
         self._kind, self._used = device.kind, list[object]([graph])
         lower = ConditionalLowering if device.kind == "cuda" else Lowering
         super().__init__(self._backend_of(graph), graph, priorities and device.kind == "cuda", lower)
+
+    def launch(self, stream: int) -> None:
+        self._launched = True
+        super().launch(stream)
+
+    def close(self) -> None:
+        """HIP's crash when it is closed too soon would be blamed on whichever update came next."""
+        if self._launched and self._kind == "hip":
+            self._backend.synchronize_device()
+            stream = discovery.device(f"hip:{self._backend.ordinal}").default_stream
+            if self._backend.hold_until_released(stream):
+                self._backend.stream_synchronize(stream)
+        super().close()
 
     def _backend_of(self, graph: Snapshot) -> Any:
         return discovery.device(f"{self._kind}:{graph.device}").backend

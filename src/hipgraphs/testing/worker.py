@@ -34,6 +34,10 @@ UNDEFINED_EVERY = 499
 POISON_FREED_MEMORY = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 """Without it, a use of freed memory in HIP crashes only now and then, and often in a later case."""
 
+A_QUEUE_FOR_EACH_STREAM = {"GPU_MAX_HW_QUEUES": "16"}
+"""HIP 6.4 crashes at a fork if a graph's streams share the launch's hardware queue, which depends on timing."""
+_HIP_ENVIRONMENT = POISON_FREED_MEMORY | A_QUEUE_FOR_EACH_STREAM
+
 
 class Numbered(NamedTuple):
     """A campaign's case, which is cheaper to make again than to send. Every fifth is for a setter."""
@@ -85,7 +89,7 @@ class Worker:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | POISON_FREED_MEMORY if self._device.startswith("hip") else None,
+                env=os.environ | _HIP_ENVIRONMENT if self._device.startswith("hip") else None,
             )
         ready = self._receive(START_SECONDS)
         if not isinstance(ready, tuple):
