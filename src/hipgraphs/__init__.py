@@ -39,7 +39,7 @@ _MODULES = {
     "audit": "runtime.audit",
     "best_lanes": "runtime.timing",
     "check_all": "explain.drivers",
-    "check_change": "update.check",
+    "check_change": "update.plan",
     "check_update": "update.check",
     "device": "runtime.discovery",
     "diff": "explain.diff",
@@ -98,8 +98,8 @@ if TYPE_CHECKING:
     from hipgraphs.runtime.timing import best_lanes as best_lanes
     from hipgraphs.runtime.timing import time_nodes as time_nodes
     from hipgraphs.update.align import align as align
-    from hipgraphs.update.check import check_change as check_change
     from hipgraphs.update.check import check_update as check_update
+    from hipgraphs.update.plan import check_change as check_change
     from hipgraphs.update.result import UpdateResult as UpdateResult
     from hipgraphs.update.verdict import Verdict as Verdict
 else:

@@ -33,7 +33,16 @@ from hipgraphs.runtime.launcher import Launcher
 from hipgraphs.runtime.launches import Launches
 from hipgraphs.runtime.live_graph import LiveGraph, can_disable
 from hipgraphs.runtime.stream import Stream, stream_handle
-from hipgraphs.update.plan import Changes, Plan, can_patch, plan, plan_update, require_setter
+from hipgraphs.update.plan import (
+    Changes,
+    Plan,
+    can_patch,
+    has_no_setter,
+    plan,
+    plan_replacement,
+    plan_update,
+    require_setter,
+)
 from hipgraphs.update.profiles import find_profile
 from hipgraphs.update.verdict import Verdict
 
@@ -110,9 +119,9 @@ class Executable(Launcher, Unique):
                     alone = all(user[: len(path)] == path for user in live.users.get(param.name, ()))
                     if not alone and not param.agrees_with(known := live.param(param.name)):
                         raise GraphError(f"{param!r} disagrees with {known!r}; one name has one value and one range")
-            if op.bodies or op.kind in ("alloc", "free"):
+            if has_no_setter(op):
                 refuse_new_races(graph := live.snapshot(), new := graph.replaced({path: op}), live.describe(path))
-                self._carry_out(plan_update(graph, new, self._profiles))
+                self._carry_out(plan_replacement(graph, new, self._profiles))
                 return
             require_setter(live.snapshot, path, old, op, self._profiles)
             extents, same_params = self._extents, _buffer_params(old) == _buffer_params(op)

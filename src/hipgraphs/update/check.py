@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.snapshot import Node, Snapshot, snapshot_of
+from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 from hipgraphs.update.comparison import Comparison, Profile
 from hipgraphs.update.profiles import find_profile
 from hipgraphs.update.rule import Finding
@@ -53,10 +53,3 @@ def check_setter(old: Snapshot, new: Snapshot, path: tuple[int, ...], profile: P
     in_conditional = len(path) > 1 and old.ops[path[0]].kind == "conditional"  # a child cannot hold one
     level = Comparison(old_level, new_level, profile, path[:-1], path[:-1], in_conditional)
     return verdict_of(Comparison(old, new, profile, old_of=range(len(new.ops))), level.test(index, index, "setter"))
-
-
-def check_change(graph: Graph | Any, node: Node | str, /, *, driver: str | Profile = "hip", **changes: Any) -> Verdict:
-    """What `driver` will answer when one node of an executable is changed, as by `Executable.change`."""
-    old = snapshot_of(graph)
-    path = old.find(node)
-    return check_setter(old, old.replaced({path: old.changed_op(path, changes)}), path, find_profile(driver))

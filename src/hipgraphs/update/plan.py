@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
 from hipgraphs.errors import UpdateError
 from hipgraphs.graph.nodes import HostCall, SetCondition
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
 from hipgraphs.update.align import aligned
-from hipgraphs.update.check import check_setter, check_update, setter_is_sound
+from hipgraphs.update.check import check_setter, check_update, setter_is_sound, verdict_of
 from hipgraphs.update.comparison import Comparison, Profile
+from hipgraphs.update.profiles import find_profile
 from hipgraphs.update.sameness import same_wiring, same_work
 from hipgraphs.update.verdict import Verdict
+
+if TYPE_CHECKING:
+    from hipgraphs.graph.graph import Graph
 
 Method = Literal["nothing", "patch", "update", "align", "instantiate"]
 Changes = Mapping[Path, tuple[Op, Op]]
@@ -86,10 +90,45 @@ def require_setter(graph: Callable[[], Snapshot], path: Path, old: Op, new: Op, 
         raise UpdateError(check_setter(before := graph(), before.replaced({path: new}), path, profile))
 
 
+def has_no_setter(op: Op) -> bool:
+    return bool(op.bodies) or op.kind in ("alloc", "free")
+
+
+def plan_replacement(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) -> Plan:
+    """The way to change a node that has no setter. Raises `UpdateError` unless `check_change` finds it safe."""
+    verdict = min((_check_replacement(old, new, profile) for profile in profiles), key=_gravity)
+    if not verdict.safe:
+        raise UpdateError(verdict)
+    return plan(old, new, profiles)
+
+
+def check_change(graph: Graph | Any, node: Node | str, /, *, driver: str | Profile = "hip", **changes: Any) -> Verdict:
+    """What `driver` will answer when one node of an executable is changed, as by `Executable.change`."""
+    old, profile = snapshot_of(graph), find_profile(driver)
+    path = old.find(node)
+    new = old.replaced({path: (op := old.changed_op(path, changes))})
+    return _check_replacement(old, new, profile) if has_no_setter(op) else check_setter(old, new, path, profile)
+
+
+def _check_replacement(old: Snapshot, new: Snapshot, profile: Profile) -> Verdict:
+    """The whole update's verdict; or if that is not safe and the form is the same, that of the inner nodes' setters."""
+    whole = check_update(old, new, profile)
+    if whole.safe or not (pairing := _place_for_place(Comparison(old, new, profile))):
+        return whole
+    changed = {path: op for path, before, op in _leaves(pairing) if op.bodies or not same_work(before, op)}
+    if any(op.kind not in _SETTABLE or type(op) is SetCondition for op in changed.values()):
+        return whole
+    verdicts = (check_setter(old, new, path, profile) for path in changed)
+    return min(verdicts, key=_gravity, default=verdict_of(pairing, ()))
+
+
+def _gravity(verdict: Verdict) -> tuple[bool, bool]:
+    """Refusals come first, and then hazards."""
+    return verdict.safe, verdict.refusal is None
+
+
 def _verdict(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) -> Verdict:
-    """The first verdict that is not safe, refusals before hazards; or else the first."""
-    verdicts = [check_update(old, new, profile) for profile in profiles]
-    return min(verdicts, key=lambda verdict: (verdict.safe, verdict.refusal is None))
+    return min((check_update(old, new, profile) for profile in profiles), key=_gravity)
 
 
 def _why(verdict: Verdict) -> str:
