@@ -85,6 +85,7 @@ class GuardedProgram:
 
     def _take(self, graph: Snapshot, disabled: frozenset[Path], describe: Describe) -> _Flat:
         self.resources: object = self._scratch
+        self._knows_all_values = True  # until the extension is given a setter
         flat, self._places = guard(graph, disabled, self._rewritten, describe, self._backend.version)
         self._ops, self._wiring, self._disabled = list(flat.ops), attrs.evolve(flat, ops=()), disabled
         return _Flat(**attrs.asdict(flat, recurse=False), places=self._places, describe_original=describe)
@@ -97,11 +98,18 @@ class GuardedProgram:
 
     def load(self, graph: Snapshot, disabled: frozenset[Path], describe: Describe) -> bool:
         """Run `graph` from now on, if the runtime can update one guarded form to the other."""
-        old = attrs.evolve(self._wiring, ops=tuple(self._ops))
+        old = self._flat()
         if HostCall in old.op_types:
             self._wait_for_host_nodes()
         self._scratch = OwnScratch(self._backend, graph, self._scratch)
         new = self._take(graph, disabled, describe)
+        return self._update(old, new)
+
+    def _flat(self) -> _Flat:
+        flat = attrs.evolve(self._wiring, ops=tuple(self._ops))
+        return _Flat(**attrs.asdict(flat, recurse=False), places=self._places, describe_original="node {}".format)
+
+    def _update(self, old: Snapshot, new: _Flat) -> bool:
         verdict = check_update(old, new, self._backend.profiles[0])
         self.writes_left -= len(self._ops)
         try:
@@ -123,17 +131,17 @@ class GuardedProgram:
         self.writes_left -= len(inner)
         device, version = self._backend.ordinal, self._backend.version
         if self.writes_left < 0 or any(
-            needs_lead(old, device) != needs_lead(new, device) or setter_runs_it(new, version)
-            for old, new in inner.values()
+            needs_lead(old, device) != needs_lead(new, device) for old, new in inner.values()
         ):
             return False
         if any(isinstance(old, HostCall) for old, _ in inner.values()):
             self._wait_for_host_nodes()
-        if not can_patch(inner, self._backend.profiles) or not self._inner.change(inner):
-            return False
+        before = self._flat() if any(setter_runs_it(new, version) for _, new in inner.values()) else None
         for (place,), (_, op) in inner.items():
             self._ops[place] = op
-        return True
+        if before is not None:
+            return self._knows_all_values and self._update(before, self._flat())
+        return can_patch(inner, self._backend.profiles) and self._inner.change(inner)
 
     def _wait_for_host_nodes(self) -> None:
         """A launch in flight reads a host node's function from the executable only when it gets there."""
@@ -143,6 +151,7 @@ class GuardedProgram:
         return disabled == self._disabled
 
     def setter(self, path: Path, op: Op) -> NodeSetter | None:
-        if path in self._disabled or self._rewritten(op) is not op:
+        if path in self._disabled or self._rewritten(op) is not op or setter_runs_it(op, self._backend.version):
             return None
+        self._knows_all_values = False
         return self._inner.setter((self._places[path],), op)
