@@ -31,9 +31,17 @@ class Status(IntEnum):
     INVALID_VALUE = 1
     OUT_OF_MEMORY = 2
     NOT_READY = 600
+    CAPTURE_INVALIDATED = 901
+    CAPTURE_UNJOINED = 904
     CAPTURE_IMPLICIT = 906
     UPDATE_FAILED = 910
 
+
+BREAKS_A_CAPTURE = (900, 902, 905, 906, 907)
+"""A call that fails with one of these was not allowed during a capture."""
+
+CAPTURE_IS_INVALID = 2
+"""What StreamIsCapturing says of a broken capture."""
 
 FATAL_FAULTS = (700, 702, 710, 714, 715, 716, 717, 718, 719)
 """After one of these, launched work has faulted and the context is lost."""

@@ -44,8 +44,8 @@ class Allocation:
     """`owner` keeps the memory alive: it is freed when the last holder of that object lets go."""
 
     __slots__ = (
-        "address", "closed", "device", "form", "home", "name", "nbytes", "origin", "owner", "pitched",
-        "pooled", "readonly", "space",
+        "address", "closed", "device", "form", "home", "host_offset", "name", "nbytes", "origin", "owner",
+        "pitched", "pooled", "readonly", "space",
     )  # fmt: skip
 
     def __init__(
@@ -61,6 +61,7 @@ class Allocation:
         pitched: tuple[int, int] | None = None,
         pooled: bool = False,
         readonly: bool = False,
+        host_offset: int = 0,
         name: str | None = None,
     ) -> None:
         self.address = address
@@ -73,6 +74,7 @@ class Allocation:
         self.pitched = pitched  # the (row bytes, rows) that the driver's pitched allocator was asked for
         self.pooled = pooled  # from a stream-ordered pool, or mapped through the virtual memory API
         self.readonly = readonly
+        self.host_offset = host_offset  # the host can see registered memory at another address than a GPU does
         self.name = name
         self.closed = False
         self.form: tuple[tuple[int, ...], np.dtype[Any]] | None = None  # the shape and dtype of a placeholder

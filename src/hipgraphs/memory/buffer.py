@@ -136,7 +136,7 @@ class Buffer:
         if allocation.home is not None:
             allocation.home.settle()
         if allocation.space != "device":
-            memory = (ctypes.c_char * (self.end - self.start)).from_address(self.start)
+            memory = (ctypes.c_char * (self.end - self.start)).from_address(self.start + allocation.host_offset)
             memory.owner = allocation.owner  # type: ignore[attr-defined]
             array = self._laid_over(memory)
             array.flags.writeable = not allocation.readonly
@@ -200,7 +200,7 @@ class Buffer:
         like, below = self.allocation, self.address - self.start
         memory = Allocation(
             address - below, self.end - self.start, like.space, like.device, owner=owner, home=like.home,
-            pooled=like.pooled, readonly=like.readonly,
+            pooled=like.pooled, readonly=like.readonly, host_offset=like.host_offset,
         )  # fmt: skip
         return Buffer(memory, below, self.shape, self.dtype, self.strides)
 

@@ -73,5 +73,5 @@ class _Memory:
 
 
 def _interface(buffer: Buffer, dtype: np.dtype[Any], if_empty: int) -> dict[str, Any]:
-    data = buffer.address if buffer.size else if_empty, buffer.allocation.readonly
+    data = buffer.address + buffer.allocation.host_offset if buffer.size else if_empty, buffer.allocation.readonly
     return {"version": 3, "data": data, "shape": buffer.shape, "strides": buffer.strides, "typestr": dtype.str}

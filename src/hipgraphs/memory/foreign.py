@@ -53,12 +53,12 @@ class ForeignArray(NamedTuple):
         below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
         return self.address + below, self.address + above + self.dtype.itemsize
 
-    def buffer(self, home: Home | None = None, pooled: bool = False) -> Buffer:
+    def buffer(self, home: Home | None = None, pooled: bool = False, host_offset: int = 0) -> Buffer:
         start, end = self.bounds()
         check_request(end - start, self.space)
         allocation = Allocation(
             start, end - start, self.space, self.ordinal or 0, owner=self.owner, home=home, pooled=pooled,
-            readonly=self.readonly,
+            readonly=self.readonly, host_offset=host_offset,
         )  # fmt: skip
         return Buffer(allocation, self.address - start, self.shape, self.dtype, self.strides)
 

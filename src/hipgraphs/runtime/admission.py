@@ -46,7 +46,8 @@ def admit_changes(changes: Changes, live: LiveGraph, device: Device, changed: Ca
 
 def _op_fault(op: Op, device: Device, admitted: Callable[[Allocation], bool]) -> str | None:
     if isinstance(op, Opaque):
-        return "hipgraphs does not model this kind of node, so it can be checked but not run"
+        why = op.detail or "hipgraphs does not model this kind of node"
+        return f"it can be checked but not run: {why}"
     if isinstance(op, HostCall) and op.fn is None:
         return f"its function {op.label} is known only by name; supply it before instantiating"
     if isinstance(op, HostCall) and scratch_of(op):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +16,7 @@ from hipgraphs.graph.source import Source
 from hipgraphs.kernels.declaration import StatedSignature, parse_signature
 from hipgraphs.kernels.signature import Signature
 from hipgraphs.memory.allocators import own_pools
-from hipgraphs.runtime.stream import Stream, stream_handle
+from hipgraphs.runtime.stream import Stream, handle_of, stream_handle
 
 if TYPE_CHECKING:
     from hipgraphs.backends.gpu.reading import GraphReader
@@ -35,8 +34,10 @@ class Capture(Stream):
     def __init__(self, device: Device, stream: Any, signatures: Signatures | None) -> None:
         self._backend, self._signatures = gpu_backend(device), parsed_signatures(signatures)
         self._graph: Graph | None = None
-        self._stream = device.stream() if stream is None else stream
-        self._made_stream = stream is None
+        self._stream = Stream(device, self._backend.stream_to_capture()) if stream is None else stream
+        handle = handle_of(device, self._stream)
+        if handle not in _DEFAULT_STREAMS and all(capture._handle != handle for capture in device.captures):
+            self._backend.clear_broken_capture(handle)
         super().__init__(device, stream_handle(device, self._stream))
         if self.handle in _DEFAULT_STREAMS:
             raise GraphError("a driver's default stream cannot be captured; give another stream, or none")
@@ -60,26 +61,33 @@ class Capture(Stream):
         # Relaxed, so that libraries may allocate workspaces and load code, and other threads are left alone.
         with self._backend.current():
             self._backend.c_call("StreamBeginCapture", self.handle, abi.RELAXED_CAPTURE)
-        self._graph = None
+        self._graph = self._backend.capture_breaker = None
         self.device.captures.add(self)
         self._allocating.enter_context(own_pools(self.device.ordinal, self._pools))
         return self
 
     def __exit__(self, failure: object = None, *details: object) -> None:
-        backend, handle = self._backend, ctypes.c_uint64()
         self.device.captures.discard(self)
         self._allocating.close()
         pools, self._pools = self._pools, []
+        status, handle = self._backend.end_capture(self.handle)
+        captured = OwnedGraph(self._backend, handle) if handle else None
+        if failure is not None:
+            return
         try:
-            with backend.current():
-                end = backend.c_call if failure is None else backend.succeeds
-                end("StreamEndCapture", self.handle, ctypes.byref(handle))
-        finally:
-            captured = OwnedGraph(backend, handle.value) if handle.value else None
-            if captured is None and self._made_stream:  # HIP leaves the stream of a broken capture unusable
-                self.close()
-        if failure is None:
-            self._graph = read_graph(self.device, handle.value, [captured, pools], self._signatures)
+            self._backend.check(status, "StreamEndCapture")
+        except DeviceError as error:
+            raise DeviceError(f"{error}{self._why_it_failed(status)}") from None
+        self._graph = read_graph(self.device, handle, [captured, pools], self._signatures)
+
+    def _why_it_failed(self, status: int) -> str:
+        if status == abi.Status.CAPTURE_UNJOINED:
+            return " Make the captured stream wait for each stream that has waited for it."
+        if status != abi.Status.CAPTURE_INVALIDATED:
+            return ""
+        if breaker := self._backend.capture_breaker:
+            return f" {breaker} broke the capture: do not wait for the device, or read its memory, during one."
+        return " A call of another library broke the capture, such as one that waits for the stream or the device."
 
     def _release(self, handle: int) -> None:
         self._stream = None

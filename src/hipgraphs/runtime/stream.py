@@ -77,13 +77,13 @@ def stream_handle(device: Device, stream: Any) -> Handle:
     """The handle of a hipgraphs, PyTorch, CuPy or cuda.core stream, or of one given as an int."""
     if stream is None:
         return device.default_stream
-    handle = _handle_of(device, stream)
+    handle = handle_of(device, stream)
     if device.backend.is_capturing(handle):  # CUDA would break the capture, and HIP launch in spite of it
         raise GraphError("the stream is already being captured; to put one graph in another, use Graph.child")
     return handle
 
 
-def _handle_of(device: Device, stream: Any) -> int:
+def handle_of(device: Device, stream: Any) -> int:
     if isinstance(stream, Stream):
         if (stream.device.kind, stream.device.ordinal) != (device.kind, device.ordinal):
             raise GraphError(f"the stream belongs to {stream.device}, not {device}")

@@ -42,4 +42,5 @@ def known_to(device: Device, array: ForeignArray) -> Buffer | None:
     if array.space == "pageable" and not block_at(device.backend, end - 1):  # only its start was pinned
         return None
     home = device if block.ordinal == device.ordinal else device.open_device(f"{device.kind}:{block.ordinal}")
-    return array._replace(space=block.space, ordinal=block.ordinal).buffer(home, block.pooled)
+    array = array._replace(address=array.address + block.shift(start), space=block.space, ordinal=block.ordinal)
+    return array.buffer(home, block.pooled, block.host_offset)

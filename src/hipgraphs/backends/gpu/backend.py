@@ -81,6 +81,8 @@ class GpuBackend(Backend):
         self.failures: list[Exception] = []
         self.finalizers = Finalizers(self._sparing_captures)
         self.forked = False
+        self.capture_breaker: str | None = None
+        """The first of our calls that a capture has forbidden, since the latest began."""
         self._addresses: dict[str, int] = {}
         self._c_functions: dict[str, Any] = {}
         self._modules: dict[bytes, int] = {}
@@ -144,6 +146,8 @@ class GpuBackend(Backend):
         if not code:
             return
         message = f"{self.prefix}{function} failed on {self.kind}:{self.ordinal} with {self.describe_error(code)}"
+        if code in abi.BREAKS_A_CAPTURE:
+            self.capture_breaker = self.capture_breaker or self.prefix + function
         if code == abi.Status.OUT_OF_MEMORY:
             raise OutOfMemoryError(f"{message}. Close buffers and executables that are done, and try again.")
         if code in abi.FATAL_FAULTS:
@@ -276,6 +280,9 @@ class GpuBackend(Backend):
         call.fields = {"args": start, "grid": params.address_of("grid")}
         return call
 
+    def add_cooperative_node(self, graph: int, call: NodeCall) -> int:
+        return self.c_create(call.add, graph, None, 0, *call.arguments)
+
     def memset_call(self, op: Memset) -> NodeCall:
         params = self.memset_params(**op.fields())
         call = NodeCall("Memset", params, *self.node_context())
@@ -293,6 +300,22 @@ class GpuBackend(Backend):
     def create_stream(self, blocking: bool) -> int:
         function = "StreamCreate" if self.kind == "cuda" else "StreamCreateWithFlags"
         return int(self.call(function, 0 if blocking else abi.STREAM_NON_BLOCKING))
+
+    def stream_to_capture(self) -> int:
+        """A stream on which no event was ever recorded: on HIP, using such an event would break the capture."""
+        return GpuBackend.create_stream(self, blocking=False)
+
+    def end_capture(self, stream: int) -> tuple[int, int]:
+        """The driver's status, and the graph or 0. Afterwards the stream is like any other."""
+        graph = ctypes.c_uint64()
+        with self.current():
+            if status := self.c_status("StreamEndCapture", stream, ctypes.byref(graph)):
+                self.forget_error()
+                self.clear_broken_capture(stream, even_if_active=status == abi.Status.CAPTURE_UNJOINED)
+        return status, 0 if status else graph.value  # HIP writes a stray value when it fails
+
+    def clear_broken_capture(self, stream: int, even_if_active: bool = False) -> None:
+        """HIP leaves a stream unusable once its capture has failed to end."""
 
     def destroy_stream(self, stream: int) -> None:
         self.call("StreamDestroy", stream)

@@ -101,12 +101,13 @@ class GraphMemory:
         if allocation is None or address + nbytes > allocation.address + allocation.nbytes:
             self.seen.append(address)
             block = block_at(self._backend, address) or Block(address, nbytes, otherwise, self._backend.ordinal)
+            address += block.shift(address)
             if not block.address <= address <= block.address + block.nbytes - nbytes:
                 block = block._replace(address=address, nbytes=nbytes)
             if block not in self._blocks:
                 self._blocks[block] = Allocation(
                     block.address, block.nbytes, block.space, block.ordinal, owner=self._owner, home=self._home,
-                    pooled=block.pooled,
+                    pooled=block.pooled, host_offset=block.host_offset,
                 )  # fmt: skip
             allocation = self._blocks[block]
         return Buffer(allocation, address - allocation.address, (nbytes,), _BYTE)

@@ -150,9 +150,8 @@ class Lowering:
         """None sends the node to `add_node`, which names it in errors."""
         self._has_attributes |= bool(config.attributes)
         try:
-            return (
-                None if self.backend.takes_list(kernel, config) else bytes(self.backend.kernel_struct(kernel, config))
-            )
+            special = config.cooperative or self.backend.takes_list(kernel, config)
+            return None if special else bytes(self.backend.kernel_struct(kernel, config))
         except (DeviceError, GraphError):
             return None
 
@@ -175,6 +174,8 @@ class Lowering:
             return self._add_child(graph, op.graph, path)
         call = self.node_call(op)
         self._has_attributes |= isinstance(op, KernelLaunch) and bool(op.config.attributes)
+        if isinstance(op, KernelLaunch) and op.config.cooperative:
+            return backend.add_cooperative_node(graph, call)
         return backend.c_create(call.add, graph, None, 0, *call.arguments)
 
     def can_set(self, op: Op) -> bool:

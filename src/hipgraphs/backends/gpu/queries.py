@@ -30,6 +30,12 @@ class Block(NamedTuple):
     space: Space
     ordinal: int
     pooled: bool = False
+    host_offset: int = 0
+    """From `address`, which is a GPU's, to the host's address for the same memory."""
+
+    def shift(self, address: int) -> int:
+        """What takes an address in the block, of either kind, to a GPU's."""
+        return 0 if 0 <= address - self.address < self.nbytes else -self.host_offset
 
 
 def block_ids(backend: GpuBackend, addresses: Addresses) -> Addresses:
@@ -80,7 +86,13 @@ def _hip_block(backend: GpuBackend, address: int) -> Block | None:
         return None
     backend.succeeds("MemGetAddressRange", ctypes.byref(start), ctypes.byref(nbytes), address)
     space = "managed" if info.managed else _SPACES[info.memory_type]
-    return Block(start.value, nbytes.value, space, info.ordinal if space == "device" else backend.ordinal)
+    if space != "pinned":
+        return Block(start.value, nbytes.value, space, info.ordinal if space == "device" else backend.ordinal)
+    # For registered memory the call above gives no start, and this one gives the host's.
+    backend.succeeds("PointerGetAttribute", ctypes.byref(start), PointerAttribute.RANGE_START, address)
+    host_offset = info.host - info.device
+    by_host = 0 <= info.host - start.value < nbytes.value
+    return Block(start.value - host_offset * by_host, nbytes.value, space, backend.ordinal, host_offset=host_offset)
 
 
 def current_ordinal(kind: str) -> int:

@@ -124,7 +124,7 @@ class GraphReader(ABC):
         if depth > MAX_NESTING or len(nodes) > MAX_NODES:
             raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes, nested at most {MAX_NESTING} deep")
         types = self.each("GraphNodeGetType", nodes, 4).view("u4").ravel().tolist()
-        launches = iter(self._launches([node for node, number in zip(nodes, types, strict=True) if not number]))
+        launches = iter(self.launches([node for node, number in zip(nodes, types, strict=True) if not number]))
         ops: list[Any] = [None if number else next(launches) for number in types]
         shape = Snapshot(tuple(ops), (), sources, targets, edge_kinds, self.backend.ordinal, exit_order)
         for index in shape.order if any(types) else ():
@@ -141,7 +141,7 @@ class GraphReader(ABC):
     def _kind(self, number: int) -> str:
         return self.kinds[number] if number < len(self.kinds) else f"type-{number}"
 
-    def _launches(self, nodes: list[int]) -> list[Op]:
+    def launches(self, nodes: list[int]) -> list[Op]:
         """The driver is asked about all at once, and Python looks once at each distinct function and configuration."""
         if not nodes:
             return []

@@ -17,6 +17,7 @@ from hipgraphs.backends.hip.code_objects import argument_layouts
 from hipgraphs.backends.hip.program import GuardedProgram
 from hipgraphs.backends.hip.segmented_program import SegmentedProgram
 from hipgraphs.backends.hip.segments import needs_segments
+from hipgraphs.backends.hip.special_launches import capture_cooperative_node
 from hipgraphs.backends.hip.workarounds import guarded_op, needs_lead
 from hipgraphs.backends.protocol import Program
 from hipgraphs.errors import DeviceError
@@ -120,6 +121,18 @@ class HipBackend(GpuBackend):
             self._reusable_streams.discard(int(stream))
             super().destroy_stream(stream)
 
+    def clear_broken_capture(self, stream: int, even_if_active: bool = False) -> None:
+        """Only a capture that ends well resets the stream, the streams that joined it, and their events."""
+        status, graph = ctypes.c_int(), ctypes.c_uint64()
+        with self.current():
+            if even_if_active:  # another could not begin, and ending this one again would crash
+                self.succeeds("StreamQuery", stream)
+            self.succeeds("StreamIsCapturing", stream, ctypes.byref(status))
+            if status.value == abi.CAPTURE_IS_INVALID:
+                self.c_call("StreamBeginCapture", stream, abi.RELAXED_CAPTURE)
+                self.c_call("StreamEndCapture", stream, ctypes.byref(graph))
+                self.c_call("GraphDestroy", graph.value)
+
     def hold_until_released(self, stream: int) -> bool:
         """A launch holds its executable until a callback runs, which can be after the stream has moved on.
 
@@ -146,6 +159,11 @@ class HipBackend(GpuBackend):
 
     def takes_list(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bool:
         return isinstance(kernel, ImportedKernel) and bool(kernel.unread)
+
+    def add_cooperative_node(self, graph: int, call: NodeCall) -> int:
+        if self.version < (7, 0):
+            return super().add_cooperative_node(graph, call)
+        return capture_cooperative_node(self, graph, call.kept[0])
 
     def node_context(self) -> tuple[int, ...]:
         return ()

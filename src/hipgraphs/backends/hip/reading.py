@@ -14,10 +14,12 @@ from hipgraphs.backends import abi
 from hipgraphs.backends.gpu.batches import block_in
 from hipgraphs.backends.gpu.graph_memory import CopySide
 from hipgraphs.backends.gpu.reading import GraphReader, Wiring, interned
+from hipgraphs.backends.hip.special_launches import extras_of
 from hipgraphs.formats.dump_labels import Label, number
 from hipgraphs.formats.dump_syntax import clusters_of
 from hipgraphs.formats.dumps import in_both_orders
-from hipgraphs.graph.nodes import Empty
+from hipgraphs.graph.launch_config import imported_config
+from hipgraphs.graph.nodes import Empty, Opaque
 from hipgraphs.graph.nodes.memcpy import Side
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import assemble
@@ -93,6 +95,29 @@ class HipReader(GraphReader):
         copy = self.backend.c_create("GraphAddKernelNode", store.handle, None, 0, params)
         unread = self.params("GraphKernelNodeGetParams", copy, abi.HipKernelParams).pointers
         return attrs.evolve(op, kernel=attrs.evolve(op.kernel, unread=unread))  # type: ignore[no-any-return]
+
+    def launches(self, nodes: list[int]) -> list[Op]:
+        ops: list[Any] = super().launches(nodes)
+        if not nodes:
+            return ops
+        extras, can_cooperate = extras_of(self.backend, nodes), self.backend.version >= (7, 0)
+        if can_cooperate and None in extras:
+            self.note("whether kernels were launched cooperatively, with a partial block or with a stop event")
+        for at in np.flatnonzero(extras.cooperative or ()):
+            config = ops[at].config
+            attributes = tuple((dict(config.attributes) | {"cooperative": True}).items())
+            ops[at] = attrs.evolve(
+                ops[at], config=imported_config(config.grid, config.block, config.shared, attributes)
+            )
+        obstacles = {
+            "its last block is partial; launch a whole number of blocks": extras.partial_block,
+            "it has a stop event; record the event after the launch": extras.stop_event,
+            "it is cooperative, which takes HIP 7": None if can_cooperate else extras.cooperative,
+        }
+        for why, found in obstacles.items():
+            for at in np.flatnonzero(found or ()):
+                ops[at] = Opaque("kernel", f"{self._labels[nodes[at]].launch()[0]}: {why}")
+        return ops
 
     def note_kernels(self, nodes: Sequence[int], params: np.ndarray[Any, Any]) -> None:
         if self.attribute(nodes, *ATTRIBUTES["access policy window"][:2])[:, 8:16].any():
