@@ -240,6 +240,17 @@ def test_no_kind_of_copy_runs_when_it_is_set(view):
     assert [route for route in ROUTES if not setting_a_copy_does_not_run_it(guarded, *route, view)] == []
 
 
+def test_setting_a_copy_keeps_the_values_that_the_extension_has_set():
+    g, x, y = hg.Graph(), zeros(), zeros()
+    g.memcpy(x, hg.Param("batch", np.int32([0])))
+    g.kernel(put, y, hg.Param("v", 0), **ONE)
+    exe = guarded(g)
+    for step in range(1, 4):
+        exe.set(v=step)
+        exe.launch(batch=np.int32([-step]))
+        assert (x.numpy(), y.numpy()) == (-step, step)
+
+
 @fault("6.4", among=CRASHES)
 def a_fork_launches_after_streams_were_closed(instantiate):
     """The graph's own streams all get the hardware queue of the launch stream, which has the fewest users."""
