@@ -1,0 +1,68 @@
+// A driver's graph as the raw answers of the driver's getters, each under the getter's name. None is interpreted here:
+// the tracer gives them to the reader that imports live graphs. A getter that fails leaves no field.
+#pragma once
+
+#include "message.h"
+
+void add_graph(Message& message, Driver driver, Word graph);
+
+// Values for functions, for the length of one recording. After that, a handle may be reused.
+class FunctionTable {
+ public:
+  // Zero at first. A collision forgets a function, which is then only asked about again.
+  Word& operator[](Word function) {
+    auto& row = rows_[function % (sizeof rows_ / sizeof *rows_)];
+    if (row.function != function) row = {function, 0};
+    return row.value;
+  }
+
+ private:
+  struct {
+    Word function, value;
+  } rows_[509] = {};
+};
+
+class Recorder {
+ public:
+  Recorder(Message& message, Driver driver) : message(message), driver(driver) {}
+
+  template <typename... Arguments>
+  bool succeeds(const char* name, Arguments... arguments) {
+    return !Driver::call(find(name), arguments...);
+  }
+
+  // Calls `name(subject, answer)`, and records the answer.
+  template <typename Answer>
+  bool get(const char* name, Word subject, Answer& answer) {
+    if (!succeeds(name, subject, &answer)) return false;
+    message.add(name, subject, 0, &answer, sizeof answer);
+    return true;
+  }
+
+  // The handles that `name` lists, after their count.
+  const Word* get_list(const char* name, Word subject);
+  void get_attribute(Word node, int attribute);
+  void get_dump(Word graph, Word flags);
+
+  // The arguments of a kernel node: each apart, given their count and sizes, or the one block of an `extra` list.
+  void add_arguments(Word node, void** arguments, const Word* sizes);
+  void add_argument_block(Word node, const Word* extra, Word end_mark);
+
+  // Records a node's type, and its parameters if both vendors give them alike. Returns the type.
+  int add_node(Word node, void (*add_child)(Recorder&, Word graph));
+
+  Message& message;
+  const Driver driver;
+  FunctionTable functions;
+
+ private:
+  void* find(const char* name);
+
+  struct {
+    const char* name;
+    void* function;
+  } found_[64] = {};
+};
+
+void add_cuda_graph(Recorder& recorder, Word graph);
+void add_hip_graph(Recorder& recorder, Word graph);

@@ -1,0 +1,8 @@
+// The sizes of a HIP kernel's arguments, which no call gives.
+#pragma once
+
+#include "abi.h"
+#include "graphs.h"
+
+// Their count, and then each size. Null if they cannot be measured.
+const Word* measure_arguments(Recorder& recorder, const abi::HipKernelParams& params);

@@ -1,0 +1,1 @@
+"""Watching another process. native/trace is the part that runs inside it."""

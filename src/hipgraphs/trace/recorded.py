@@ -1,0 +1,116 @@
+"""The graph in a message, read by the code that imports a live graph, from a back end that has only the answers."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from hipgraphs.backends import abi
+from hipgraphs.backends.cuda.backend import CudaBackend
+from hipgraphs.backends.cuda.reading import CudaReader
+from hipgraphs.backends.gpu.backend import GpuBackend
+from hipgraphs.backends.gpu.batches import block_in
+from hipgraphs.backends.gpu.reading import GraphReader, Wiring
+from hipgraphs.backends.hip.backend import HipBackend
+from hipgraphs.backends.hip.reading import HipReader
+from hipgraphs.errors import Error, GraphError
+from hipgraphs.graph.op import Op
+from hipgraphs.graph.snapshot import Path, Snapshot
+from hipgraphs.graph.source import Source
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.signature import POINTER_SIZE, Layout
+from hipgraphs.memory.allocation import Home
+from hipgraphs.trace.answers import Answers
+from hipgraphs.trace.messages import Message
+
+
+def read_recorded(message: Message) -> tuple[Snapshot, Path | None]:
+    """The graph, and the node of it that the driver blamed, unless that is in a child graph."""
+    backend, reader = (_CudaBackend, _CudaReader) if message.vendor == "cuda" else (_HipBackend, _HipReader)
+    try:
+        reading = reader(backend(message), Source(cast(Home, None), [None]), {})
+        snapshot = reading.read(message.number("graph"))
+    except (Error, LookupError, ValueError, StopIteration) as error:  # as from a driver whose dumps have changed
+        raise GraphError(f"the graph could not be read: {error}") from error
+    blamed = message.number("node")
+    return snapshot, (reading.top_level.index(blamed),) if blamed in reading.top_level else None
+
+
+class _RecordedBackend(GpuBackend):
+    def __init__(self, message: Message) -> None:
+        self.message, self._answers = message, Answers(message, self.kernel_params, self.end_mark)
+        self.version, self.ordinal, self.context = message.version, message.number("device"), message.number("context")
+        self._addresses, self._c_functions, self.loaded_kernels = {}, {}, {}
+
+    def find_address(self, name: str) -> int:
+        return self._answers.address_of(name.removeprefix(self.prefix))
+
+    def current(self) -> Any:
+        return nullcontext()
+
+    def describe_error(self, code: int) -> str:
+        return "no answer"
+
+    def forget_error(self) -> None:
+        """No driver was called."""
+
+
+class _CudaBackend(_RecordedBackend, CudaBackend):
+    def call_anywhere(self, function: str, *arguments: Any) -> Any:
+        """The reader counts devices only to warn of what instantiating would lose."""
+        return {"DeviceGetCount": 1}[function]
+
+
+class _HipBackend(_RecordedBackend, HipBackend):
+    def layouts(self, function: int, symbol: str) -> list[Layout]:
+        """Only sizes are known, which serves unless some node gives this function its arguments as one block."""
+        sizes, layout, end = self.message.get("argument sizes", function), [], 0
+        if sizes is None or function in self._given_blocks:
+            return []
+        for (size,) in struct.iter_unpack("Q", sizes):
+            offset = end + -end % min(size & -size, POINTER_SIZE)
+            layout.append((offset, size, False))
+            end = offset + size
+        return [tuple(layout)]
+
+    @cached_property
+    def _given_blocks(self) -> set[int]:
+        nodes = (self.message.get("GraphKernelNodeGetParams", node) for node, _, _ in self.message.every("arguments"))
+        return {abi.HipKernelParams.from_buffer_copy(params).function for params in nodes}
+
+
+class _RecordedReader(GraphReader):
+    top_level: Sequence[int] = ()
+
+    def wiring(self, graph: int) -> Wiring:
+        wiring = super().wiring(graph)  # type: ignore[safe-super]
+        self.top_level = self.top_level or wiring.nodes
+        return wiring
+
+    def attribute(self, nodes: Sequence[int], number: int, size: int) -> np.ndarray[Any, Any]:
+        """Nearly all are zeros, and asking for each through C would double the time to read a graph."""
+        get = cast(_RecordedBackend, self.backend).message.get
+        values = [(get("GraphKernelNodeGetAttribute", node, number) or bytes(size))[:size] for node in nodes]
+        return np.frombuffer(b"".join(values), "u1").reshape(-1, size)
+
+    def defaults(self, kernel: ImportedKernel, params: Any) -> Mapping[str, bytes]:
+        """Only the attributes that a rule looks at are written down, and their defaults are zeros."""
+        return {}
+
+
+class _CudaReader(_RecordedReader, CudaReader):
+    pass
+
+
+class _HipReader(_RecordedReader, HipReader):
+    def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
+        if op.kernel.handle in self._ambiguous and pointers:
+            self.note("the arguments of some kernels, whose sizes HIP does not give")
+        if pointers or not block_in(extra, self.backend.end_mark):
+            return cast(Op, op)
+        return super().without_layout(node, op, pointers, extra)
