@@ -68,6 +68,7 @@ hooks.instantiate = _on_first_use("runtime.executable", "Executable")
 hooks.import_graph = _on_first_use("runtime.importing", "import_graph")
 hooks.locate_array = _on_first_use("runtime.discovery", "placed")
 hooks.explain = _on_first_use("explain.verdicts", "explain")
+hooks.check_operands = _on_first_use("ops.operands", "check_operands")
 hooks.draw = _on_first_use("formats.pictures.drawing", "draw")
 
 if TYPE_CHECKING:

@@ -12,6 +12,7 @@ import_graph: Callable[[Any], Any]
 locate_array: Callable[[Any], Any]
 explain: Callable[[Any, bool], str]
 draw: Callable[[Any], Any]
+check_operands: Callable[[Any, Any], None]
 
 a_device_is_open = False
 """Until one is, no driver can know a host array as pinned memory, so the runtime need not be loaded to ask."""

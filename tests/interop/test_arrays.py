@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import time
 import weakref
 from types import SimpleNamespace
 
@@ -222,6 +223,23 @@ def test_the_array_interface_keeps_the_memory_after_close(gpu):
     assert borrowed.numpy().tolist() == [0, 1, 2, 3]
     del borrowed
     assert memory() is None
+
+
+@pytest.mark.parametrize("how", ["wrap", "node", "parameter"])
+def test_the_stream_of_an_array_interface_is_waited_for(gpu, how):
+    source, out, slow, copy = gpu.zeros(4, "i4"), gpu.zeros(4, "i4"), hg.Graph(), hg.Graph()
+    slow.host(lambda: time.sleep(0.3))
+    slow.memset(source, 7)
+    copy.memcpy(out, hg.Param("source", gpu.zeros(4, "i4")), name="copy")
+    producer, consumer, lent = gpu.stream(), gpu.stream(), through_interface(source)
+    exe, writer = copy.instantiate(gpu), slow.instantiate(gpu)
+    exe.launch(consumer, source=gpu.zeros(4, "i4"))
+    lent.__cuda_array_interface__["stream"] = producer.handle
+    writer.launch(producer)
+    if how == "node":
+        exe.change("copy", src=lent)
+    exe.launch(consumer, **{} if how == "node" else {"source": gpu.wrap(lent) if how == "wrap" else lent})
+    assert out.numpy().tolist() == [7] * 4
 
 
 def test_numpy_gets_a_view_of_what_the_host_can_reach_and_else_a_copy(dev):

@@ -189,7 +189,7 @@ def test_an_exception_ends_the_capture(gpu, x, y):
         raise KeyError
     with pytest.raises(hg.GraphError, match="without an error"):
         _ = broken.graph
-    with gpu.capture(own.handle) as stream:
+    with pytest.warns(hg.CaptureWarning, match="recorded nothing"), gpu.capture(own.handle) as stream:
         pass
     assert len(stream.graph) == 0
     stream.close()

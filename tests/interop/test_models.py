@@ -102,3 +102,16 @@ def test_a_captures_temporaries_are_not_given_to_later_arrays(request, library, 
                 exe.launch(stream=stream, x=x * value)
                 assert np.all(cuda.wrap(y).numpy() == 3 * value + 3)
     assert not any(array.any() for array in later)
+
+
+@pytest.mark.parametrize("work", ["dropout", "rand", "sampling", "attention"])
+def test_importing_a_graph_that_draws_random_numbers_warns(torch, models, work):
+    functions = {
+        "dropout": lambda x: torch.nn.functional.dropout(x, 0.5),
+        "rand": torch.rand_like,
+        "sampling": lambda x: torch.multinomial(x[0, 0].float().softmax(-1), 1),
+        "attention": lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
+    }
+    source, _ = models.capture(functions[work], [torch.ones(1, 2, 64, 64, device="cuda", dtype=torch.half)])
+    with pytest.warns(hg.CaptureWarning, match="same ones on every launch"):
+        hg.import_graph(source)

@@ -179,7 +179,7 @@ class _Reader:
         self._depth += 1
         limits.check_nesting(self._depth)
         with Members(entry, "a graph") as members:
-            ops, names, afters, origins = self._nodes(members.take("nodes", list), place)
+            ops, names, afters, origins, turns = self._nodes(members.take("nodes", list), place)
             with within(f"the graph{place.removeprefix(' of')}"):
                 uses = Counter(names)
                 named = {name: index for index, name in enumerate(names) if name is not None and uses[name] == 1}
@@ -194,13 +194,15 @@ class _Reader:
                     raise FormatError("'edge_kinds' names an edge that is not there")
                 exits = [_position(node, named) for node in members.take("exit_order", list, ())] or None
                 device, unknowns = members.take("device", int, 0), members.take_list("unknowns", str, default=())
-                graph = assemble(ops, names, edges, kinds, device, exits, unknowns, origins)
+                graph = assemble(ops, names, edges, kinds, device, exits, unknowns, origins, turns)
         self._depth -= 1
         return graph
 
-    def _nodes(self, entries: list[Any], place: str) -> tuple[list[Op], list[str | None], list[Any], list[Any]]:
+    def _nodes(
+        self, entries: list[Any], place: str
+    ) -> tuple[list[Op], list[str | None], list[Any], list[Any], list[Any]]:
         ops: list[Op] = []
-        names, afters, origins = [], [], []
+        names, afters, origins, turns = [], [], [], []
         for entry in entries:
             # Bodies first, so that an error inside them is not wrapped once for each level.
             bodies = [self._entry("graphs", key) for key in _body_keys(entry)]
@@ -208,8 +210,9 @@ class _Reader:
                 names.append(members.take("name", str, None))
                 afters.append(members.take("after", list, ()))
                 origins.append(_origin(members.take("origin")) if "origin" in members else None)
+                turns.append(tuple(members.take_list("turns", int, default=())))
                 ops.append(self._op(members.take("op", str), members, bodies))
-        return ops, names, afters, origins
+        return ops, names, afters, origins, turns
 
     def _op(self, kind: str, members: Members, bodies: list[Snapshot]) -> Op:
         def value(key: str, *default: Any) -> Any:
@@ -219,12 +222,12 @@ class _Reader:
             case "kernel":
                 return self._launch(members)
             case "memset":
-                return Memset.make(
+                return Memset.as_saved(
                     value("dst"), value("value"), value("width", None), value("height", 1), value("pitch", 0)
                 )
             case "memcpy":
                 geometry = value("width", None), value("height", 1), value("dst_pitch", 0), value("src_pitch", 0)
-                return Memcpy.make(value("dst"), value("src"), *geometry, *_copy_form(members))
+                return Memcpy.as_saved(value("dst"), value("src"), *geometry, *_copy_form(members))
             case "empty":
                 return Empty()
             case "host":

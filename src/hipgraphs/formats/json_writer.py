@@ -128,6 +128,8 @@ class _Writer:
         nodes = Lines()
         for index, op in enumerate(graph.ops):
             kind, members = self._op(op, nested=graph is not self._graph)
+            if turns := graph.nodes[index].turns:
+                members["turns"] = list(turns)
             if self._origins and (origin := graph.nodes[index].origin) is not None:
                 members["origin"] = _origin(origin, self._identities.standalone)
             nodes.append(_stated({"op": kind, "name": names[index], "after": after[index], **members}))

@@ -15,7 +15,7 @@ from hipgraphs.graph.snapshot import assemble, snapshot_of
 def to_networkx(graph: Graph | Any) -> Any:
     """A `networkx.DiGraph` of creation indices.
 
-    Nodes have `op`, `kind`, `name`, `origin` and `order`; edges have `kind` and `order`.
+    Nodes have `op`, `kind`, `name`, `origin`, `turns` and `order`; edges have `kind` and `order`.
     """
     import networkx
 
@@ -23,7 +23,7 @@ def to_networkx(graph: Graph | Any) -> Any:
     result = networkx.DiGraph(device=source.device, exit_order=source.exit_order, unknowns=source.unknowns)
     for index, op in enumerate(source.ops):
         node = source.nodes[index]
-        result.add_node(index, op=op, kind=op.kind, name=node.name, origin=node.origin, order=index)
+        result.add_node(index, op=op, kind=op.kind, name=node.name, origin=node.origin, turns=node.turns, order=index)
     for order, (a, b) in enumerate(zip(source.sources, source.targets, strict=True)):
         result.add_edge(a, b, kind=source.edge_kind(a, b), order=order)
     return result
@@ -51,8 +51,9 @@ def from_networkx(digraph: Any) -> Graph:
         exits = [(position, data) for position, (key, data) in enumerate(nodes) if not digraph.out_degree(key)]
         exit_order = [at for at, data in sorted(exits, key=lambda item: places.get(_order(item), math.inf))]
     device, unknowns = digraph.graph.get("device", 0), digraph.graph.get("unknowns", ())
+    turns = [tuple(data.get("turns", ())) for _, data in nodes]
     origins = [data.get("origin") for _, data in nodes]
-    return Graph.from_snapshot(assemble(ops, names, edges, kinds, device, exit_order, unknowns, origins))
+    return Graph.from_snapshot(assemble(ops, names, edges, kinds, device, exit_order, unknowns, origins, turns))
 
 
 def _order(item: tuple[Any, ...]) -> Any:

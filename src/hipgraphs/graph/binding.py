@@ -10,7 +10,7 @@ import numpy as np
 
 from hipgraphs.checks import blaming, warn
 from hipgraphs.errors import ArgumentError, CaptureWarning, GraphError
-from hipgraphs.graph.aliasing import refuse_new_races, warn_if_captured
+from hipgraphs.graph.aliasing import refuse_new_races, settled, warn_if_captured
 from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.nodes.kernel import Patch
 from hipgraphs.graph.params import Expression, Param, View, check_replacement, value_of
@@ -66,6 +66,7 @@ def bound(graph: Snapshot, buffers: Any) -> Snapshot:
             _check_room(labels[old], old, new)
         else:
             check_replacement(labels[old], old, new, alignment)
+    graph = settled(graph)
     result, spans = _moved(graph, uses, news), sorted((new.start, new.end) for new in news.values())
     others = Ranges((memory.address, memory.address + memory.nbytes) for memory in graph.allocations)
     if graph.captures or any(others.meet(*span) for span in spans) or any(b[0] < a[1] for a, b in pairwise(spans)):

@@ -10,12 +10,13 @@ import attrs
 
 from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.graph.aliasing import possible_accesses
 from hipgraphs.graph.binding import bound, parameterized, placeholders_of, uses_of
 from hipgraphs.graph.inference.history import Inference
 from hipgraphs.graph.launch_config import launch_config
 from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
 from hipgraphs.graph.nodes import Alloc, Child, Empty, Event, EventRecord, EventWait, Free, HostCall, Memcpy, Memset
-from hipgraphs.graph.nodes.conditional import Mode, conditional
+from hipgraphs.graph.nodes.conditional import Mode, SetCondition, conditional, with_twin
 from hipgraphs.graph.nodes.kernel import kernel_launch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Expression, Param
@@ -24,6 +25,7 @@ from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Snapshot, describe, new_n
 from hipgraphs.graph.wiring import Wiring
 from hipgraphs.memory.allocation import Allocation, check_ordinal
 from hipgraphs.memory.buffer import Buffer, as_dtype
+from hipgraphs.memory.ranges import Access
 from hipgraphs.memory.strides import Shape, as_shape
 
 if TYPE_CHECKING:
@@ -53,6 +55,7 @@ class Graph:
         self._imported_exits: tuple[Node, ...] = ()
         self._unknowns: tuple[str, ...] = ()
         self._imported: object = None
+        self._wired_for: dict[Node, list[Access]] = {}
         self._names: dict[str, list[Node]] = {}
         self._room = MAX_NODES
         self._closed = False
@@ -71,7 +74,8 @@ class Graph:
         graph = cls(device=snapshot.device)
         graph._nodes = list(new_nodes(snapshot.ops))
         for node, like in zip(graph._nodes, snapshot.nodes, strict=False):  # one that was just read has none
-            node.name, node.origin = like.name, like.origin
+            node.name, node.origin, node.turns = like.name, like.origin, like.turns
+        graph._wired_for = {graph._nodes[index]: accesses for index, accesses in snapshot.wired_for.items()}
         graph._sources, graph._targets = list(snapshot.sources), list(snapshot.targets)
         graph._edge_kinds = dict(snapshot.edge_kinds)
         graph._imported_exits = tuple(graph._nodes[index] for index in snapshot.exit_order or ())
@@ -94,6 +98,7 @@ class Graph:
                 self._exit_order(),
                 self._unknowns,
                 self._imported,
+                {node.index: accesses for node, accesses in self._wired_for.items()},
             )
         return self._snapshot
 
@@ -443,6 +448,7 @@ class Graph:
         gone = {self._index_of(node) for node in nodes}
         self._room += sum(_inner_nodes(self._nodes[index].op) for index in gone)
         self._nodes = [node for node in self._nodes if node.index not in gone]
+        self._wired_for = {node: accesses for node, accesses in self._wired_for.items() if node.index not in gone}
         moved = {node.index: index for index, node in enumerate(self._nodes)}
         edges = [(a, b) for a, b in zip(self._sources, self._targets, strict=True) if a in moved and b in moved]
         self._sources, self._targets = [moved[a] for a, _ in edges], [moved[b] for _, b in edges]
@@ -461,7 +467,10 @@ class Graph:
                 self._names.setdefault(node.name, []).append(node)
 
     def change(self, node: Node | str, /, **changes: Any) -> None:
-        """Give a node other values for the arguments that it was added with. Its edges stay."""
+        """Give a node other values for the arguments that it was added with.
+
+        Its edges stay. If its new memory needs more of them, the graph cannot be run until they are added.
+        """
         target = self._nodes[self._index_of(node)]
         try:
             op = target.op.changed(**changes)
@@ -471,9 +480,19 @@ class Graph:
         except GraphError as error:
             raise self._blamed(error, target.op, target.name, target.index) from None
         self._room += _inner_nodes(target.op) - _inner_nodes(op)
-        if self._inference is not None and op.accesses() != target.op.accesses():
+        if type(op) is SetCondition:
+            changed = (graph := self.snapshot()).replaced(twins := with_twin(graph, (target.index,), op))
+            for index in {path[0] for path in twins} - {target.index}:
+                self._replace(self._nodes[index], changed.ops[index])
+        self._replace(target, op)
+
+    def _replace(self, node: Node, op: Op) -> None:
+        before, after = possible_accesses(node.op), possible_accesses(op)
+        if before != after:
+            self._wired_for.setdefault(node, before)
+        if self._inference is not None and op.accesses() != node.op.accesses():
             self._inference, self._inferred_edges = None, 0
-        target.op, self._snapshot = op, None
+        node.op, self._snapshot = op, None
 
     def close(self) -> None:
         """Let go of every buffer, kernel and callback. Executables made from the graph are not affected."""

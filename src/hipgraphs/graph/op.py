@@ -39,10 +39,13 @@ class Op:
 
         @property
         def bodies(self) -> tuple[Snapshot, ...]: ...
+        @property
+        def does_nothing(self) -> bool:
+            """Whether it is a launch, a memset or a copy of size zero."""
 
     else:
         params = values = bodies = ()
-        source = None
+        source, does_nothing = None, False
 
     @classmethod
     def make(cls, *args: Any, **kwargs: Any) -> Self:

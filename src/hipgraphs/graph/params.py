@@ -213,11 +213,11 @@ def params_in(*operands: Any) -> tuple[Param, ...]:
 
 
 def as_size(what: str, size: Any, highest: int) -> int:
-    """The present value of a positive size. An expression must stay in bounds over its whole range."""
+    """The present value of a size. An expression must stay in bounds over its whole range."""
     if isinstance(size, Expression):
         for extreme in size.bounds():
-            as_int(f"at one end of its range, {what}", extreme, 1, highest)
-    return as_int(what, value_of(size), 1, highest)
+            as_int(f"at one end of its range, {what}", extreme, 0, highest)
+    return as_int(what, value_of(size), 0, highest)
 
 
 def _as_range(name: str, limits: Any) -> tuple[int, int]:

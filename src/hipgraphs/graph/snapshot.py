@@ -38,15 +38,21 @@ EDGE_KINDS = {
 
 
 class Node:
-    """A node of one graph. `index` is its place in creation order, and `origin`, if set, where it came from."""
+    """A node of one graph. `index` is its place in creation order, and `origin`, if set, where it came from.
 
-    __slots__ = ("__weakref__", "index", "name", "op", "origin")
+    After `optimize`, `turns` has its place in the order that the graph was written in; a fused node has one a piece.
+    """
 
-    def __init__(self, op: Op, name: str | None, index: int, origin: Origin | None = None) -> None:
+    __slots__ = ("__weakref__", "index", "name", "op", "origin", "turns")
+
+    def __init__(
+        self, op: Op, name: str | None, index: int, origin: Origin | None = None, turns: tuple[int, ...] = ()
+    ) -> None:
         self.op = op
         self.name = name
         self.index = index
         self.origin = origin
+        self.turns = turns
 
     @property
     def kind(self) -> str:
@@ -87,6 +93,8 @@ class Snapshot:
     unknowns: tuple[str, ...] = ()
     imported: Any = None
     """The driver's graph that this was read from, which serves for as long as the two do the same."""
+    wired_for: Mapping[int, list[Access]] = attrs.field(factory=dict)
+    """For each node that was given other memory, what it touched when it got its edges."""
 
     @cached_property
     def dependencies(self) -> list[list[int]]:
@@ -311,6 +319,7 @@ def assemble(
     exit_order: Sequence[int] | None = None,
     unknowns: Iterable[str] = (),
     origins: Iterable[Origin | None] = (),
+    turns: Iterable[tuple[int, ...]] = (),
 ) -> Snapshot:
     """A whole graph at once, checked in linear time: for readers, importers and passes."""
     pairs = list(edges)
@@ -326,6 +335,8 @@ def assemble(
     )
     for node, origin in zip(snapshot.nodes, origins, strict=False):
         node.origin = origin
+    for node, own in zip(snapshot.nodes, turns, strict=False):
+        node.turns = own
     if snapshot.total_nodes > MAX_NODES or len(pairs) > MAX_EDGES:
         raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes and {MAX_EDGES:,} edges")
     for a, b in pairs:

@@ -16,6 +16,8 @@ class Source:
 
     def __init__(self, home: Home, kept: list[object]) -> None:
         self.home, self.kept = home, kept
+        self.words: Addresses = np.empty(0, "u8")
+        """The argument bytes of its kernels."""
         self.addresses: Addresses = np.empty(0, "u8")
         """In order, every word that could be a pointer."""
         self.blocks: Addresses = np.empty(0, "u8")

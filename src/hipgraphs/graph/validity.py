@@ -89,6 +89,14 @@ def _flag_faults(graph: Snapshot, prefix: Path, loop: Conditional | None) -> Ite
             )
         elif reader not in graph.dependencies[index] and order.not_before([reader], index):
             yield (*prefix, index), f"it can run before node #{reader} has read its flag; add an edge"
+        elif op.mode == "while" and not _has_twin(op.bodies[0], graph.ops[reader]):
+            yield (*prefix, index), "its body reads another flag or limit than it starts with; change the first reader"
+
+
+def _has_twin(body: Snapshot, reader: Op) -> bool:
+    """One that is missing is reported for the body."""
+    twins = (op for op in body.ops if isinstance(op, SetCondition) and op.again)
+    return all(op.fields() == reader.fields() | {"again": True} for op in twins)
 
 
 def copies_pageable(op: Op) -> bool:

@@ -53,6 +53,13 @@ def _caching_torch() -> Any:
     return torch if torch and torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() == "native" else None
 
 
+def torch_scalars() -> set[int]:
+    """The addresses of the tensors of one 64-bit word."""
+    torch = _caching_torch()
+    blocks = (block for segment in (torch.cuda.memory_snapshot() if torch else ()) for block in segment["blocks"])
+    return {block["address"] for block in blocks if block["requested_size"] == 8}
+
+
 def _torch_blocks() -> Iterator[Block]:
     torch = _caching_torch()
     for segment in torch.cuda.memory_snapshot() if torch else ():

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hipgraphs import hooks
+from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError
 from hipgraphs.memory import dlpack
 from hipgraphs.memory.allocation import Allocation, Home, Space, check_request
@@ -45,6 +46,8 @@ class ForeignArray(NamedTuple):
     space: Space = "pageable"
     vendors: tuple[str, ...] = ()
     ordinal: int | None = None
+    stream: int | None = None
+    """Work on this may still be writing it."""
 
     def bounds(self) -> tuple[int, int]:
         if 0 in self.shape:
@@ -140,4 +143,7 @@ def _from_cuda_interface(source: Any) -> ForeignArray:
     strides = tuple(interface.get("strides") or packed_strides(shape, dtype.itemsize))
     if len(strides) != len(shape):
         raise ArgumentError(f"its strides {strides} do not fit its shape {shape}")
-    return ForeignArray(address or 0, shape, strides, dtype, bool(readonly), Loan(source), "device", _EITHER_VENDOR)
+    stream = interface.get("stream")
+    stream = None if stream is None else as_int("its stream", stream, 0, 2**64 - 1)
+    array = ForeignArray(address or 0, shape, strides, dtype, bool(readonly), Loan(source), "device", _EITHER_VENDOR)
+    return array._replace(stream=stream)

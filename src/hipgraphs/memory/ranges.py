@@ -19,6 +19,8 @@ def strided_accesses(address: int, axes: list[tuple[int, int]], writes: bool) ->
     width, starts, runs = axes[0][0], [address], 1
     for count, _ in axes[1:]:
         runs *= count
+    if not width:
+        return []
     if runs > MAX_EXACT_RUNS:
         reaches = [(count - 1) * stride for count, stride in axes[1:]]
         low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)

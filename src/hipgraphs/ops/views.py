@@ -5,16 +5,12 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from itertools import pairwise
-from types import SimpleNamespace
-from typing import Any
-
-import numpy as np
 
 from hipgraphs.errors import GraphError
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.overlap import share_bytes
 from hipgraphs.memory.strides import Axes, Shape
 
-_MAX_OVERLAP_WORK = 100_000
 _WIDE_FROM = 2**31  # elements, from which indices take 64 bits
 
 
@@ -68,6 +64,25 @@ def packed_view(view: Buffer, axes: Axes, most_axes: int) -> bytes:
     return packed.ljust(view_bytes(most_axes), b"\0")
 
 
+def unpacked_view(label: str, pointer: Buffer, packed: bytes, count: int) -> Buffer:
+    """The first `count` elements that a kernel finds through this pointer and this `View`."""
+    start, step, _, outer, wide = struct.unpack_from("<qqQii", packed)
+    shape, strides, period = list[int](), [step], 1
+    for magic, shift, jump in struct.iter_unpack("<QQq", packed[32 : 32 + 24 * outer]):
+        if (divisor := -(-(1 << (64 if wide else 32) + shift) // max(magic, 1))) < count:
+            shape.append(divisor // period)
+            period = divisor
+            strides.append(jump + shape[-1] * strides[-1])
+    shape.append(-(-count // period))
+    dtype, size = pointer.dtype, pointer.dtype.itemsize
+    view = Buffer(
+        pointer.allocation, pointer.offset + start * size, (*shape[::-1],), dtype, (*(s * size for s in strides[::-1]),)
+    )
+    if view.size and not pointer.start <= view.start <= view.end <= pointer.end:
+        raise GraphError(f"{label}, {pointer}, is too small: the node uses {view.end - pointer.start:,} bytes of it")
+    return broadcast(label, view, view.shape)
+
+
 def reciprocal(divisor: int, bits: int) -> tuple[int, int]:
     """(magic, shift) for a divisor above 1: `n * magic >> bits >> shift` is the quotient of any n of fewer bits."""
     shift = (divisor - 1).bit_length() - 1
@@ -87,22 +102,10 @@ def check_overlap(label: str, view: Buffer, out: Buffer) -> None:
     """An input may be the output itself, element for element, or share no byte with it."""
     if view.end <= out.start or out.end <= view.start or not out.size:
         return
-    if (view.address, view.strides, view.dtype.itemsize) == (out.address, out.strides, out.dtype.itemsize):
+    if (view.address, view.axes(), view.dtype.itemsize) == (out.address, out.axes(), out.dtype.itemsize):
         return
-    origin = min(view.start, out.start)
-    try:
-        shared = np.shares_memory(_outline(view, origin), _outline(out, origin), max_work=_MAX_OVERLAP_WORK)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        shared = True
-    if shared:
+    if share_bytes(view.address, view.axes(), out.address, out.axes()):
         raise GraphError(
             f"{label}, {view}, overlaps the output without being the same elements, and a GPU writes in no "
             "fixed order; copy it first"
         )
-
-
-def _outline(view: Buffer, origin: int) -> np.ndarray[Any, Any]:
-    """An array for NumPy's overlap solver. It has no memory, and must never be read."""
-    address = view.address - origin + 4096
-    layout = {"shape": view.shape, "strides": view.strides, "typestr": view.dtype.str, "data": (address, True)}
-    return np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3}))

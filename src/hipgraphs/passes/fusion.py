@@ -27,7 +27,8 @@ def fused(plan: Plan, device: int) -> Plan:
             for chunk in chunks(members) if len(members) >= MIN_FUSED else ():
                 alike: list[Any] = [pieces[index] for index in chunk]
                 (op,) = launches(alike)
-                steps[chunk[0]] = Step(op, after=[source for index in chunk for source in plan[index].after])
+                after = [source for index in chunk for source in plan[index].after]
+                steps[chunk[0]] = Step(op, after=after, turns=tuple(plan[index].turns[0] for index in chunk))
                 merged.update(dict.fromkeys(chunk, chunk[0]))
     if not merged:
         return plan

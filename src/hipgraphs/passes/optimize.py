@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from hipgraphs.checks import as_int
+from hipgraphs.graph.aliasing import settled
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot, snapshot_of
@@ -40,7 +41,7 @@ def optimize(
     """
     lanes = None if lanes is None else as_int("lanes", lanes, 1, MAX_LANES)
     passes = _Passes(lanes, fuse, loosen, find_profile(driver).vendor)
-    return Graph.from_snapshot(passes.run(snapshot_of(graph), in_child=False))
+    return Graph.from_snapshot(passes.run(settled(snapshot_of(graph)), in_child=False))
 
 
 @attrs.frozen

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from hipgraphs.graph.aliasing import turns_of
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.origin import Origin
 from hipgraphs.graph.snapshot import Snapshot, assemble, grouped
@@ -24,20 +25,24 @@ class Step:
     after: list[int] = attrs.field(factory=list)
     early: tuple[tuple[int, str], ...] = ()
     origin: Origin | None = None
+    turns: tuple[int, ...] = ()
 
     @property
     def sources(self) -> list[int]:
         return self.after + [source for source, _ in self.early] if self.early else self.after
 
     def with_after(self, after: list[int]) -> Step:
-        return self if after == self.after else Step(self.op, self.name, after, self.early, self.origin)
+        return self if after == self.after else Step(self.op, self.name, after, self.early, self.origin, self.turns)
 
 
 Plan = list[Step]
 
 
 def plan_of(graph: Snapshot, ops: Sequence[Op], pairing_order: Iterable[int]) -> Plan:
-    steps = [Step(op, node.name, origin=node.origin) for op, node in zip(ops, graph.nodes, strict=True)]
+    steps = [
+        Step(op, node.name, origin=node.origin, turns=turns)
+        for op, node, turns in zip(ops, graph.nodes, turns_of(graph), strict=True)
+    ]
     for source, target in zip(graph.sources, graph.targets, strict=True):
         if (source, target) not in graph.edge_kinds:
             steps[target].after.append(source)
@@ -69,6 +74,7 @@ def depth_first(steps: Sequence[Step], preferred: Sequence[int]) -> Plan:
             sorted({place[source] for source in step.after}),
             step.early and tuple(sorted((place[source], kind) for source, kind in step.early)),
             step.origin,
+            step.turns,
         )
         for step in map(steps.__getitem__, order)
     ]
@@ -78,7 +84,8 @@ def snapshot_from(plan: Plan, original: Snapshot) -> Snapshot:
     edges = [(source, index) for index, step in enumerate(plan) for source in step.sources]
     kinds = {(source, index): kind for index, step in enumerate(plan) for source, kind in step.early}
     ops, names, origins = [step.op for step in plan], [step.name for step in plan], [step.origin for step in plan]
-    return assemble(ops, names, edges, kinds, original.device, unknowns=original.unknowns, origins=origins)
+    turns = [step.turns for step in plan]
+    return assemble(ops, names, edges, kinds, original.device, None, original.unknowns, origins, turns)
 
 
 def successors_of(plan: Plan) -> list[list[int]]:

@@ -11,6 +11,7 @@ import attrs
 
 from hipgraphs.checks import as_int
 from hipgraphs.errors import GraphError
+from hipgraphs.graph.aliasing import settled
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 from hipgraphs.kernels.attributes import ATTRIBUTES
@@ -83,7 +84,7 @@ class ExecutableCache:
 
         It is out of the cache meanwhile, so nothing can evict it. Launches may still be in flight at the block's end.
         """
-        snapshot = snapshot_of(graph)
+        snapshot = settled(snapshot_of(graph))
         key = _key_of(snapshot, self.device)
         with self._lock:
             exe, way = self._take(key, snapshot)

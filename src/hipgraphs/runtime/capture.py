@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 from hipgraphs.backends import abi
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.lowering import OwnedGraph
-from hipgraphs.errors import ArgumentError, DeviceError, GraphError
+from hipgraphs.checks import warn
+from hipgraphs.errors import ArgumentError, CaptureWarning, DeviceError, GraphError
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.graph.source import Source
@@ -79,6 +80,12 @@ class Capture(Stream):
         except DeviceError as error:
             raise DeviceError(f"{error}{self._why_it_failed(status)}") from None
         self._graph = read_graph(self.device, handle, [captured, pools], self._signatures)
+        if not len(self._graph):
+            warn(
+                "the capture recorded nothing. Work goes into it only if it is put on its stream; a library that "
+                "keeps its own streams, as JAX does, has run its work instead.",
+                CaptureWarning,
+            )
 
     def _why_it_failed(self, status: int) -> str:
         if status == abi.Status.CAPTURE_UNJOINED:

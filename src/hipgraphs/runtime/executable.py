@@ -16,8 +16,9 @@ import numpy as np
 from hipgraphs.backends.protocol import Program, Refused
 from hipgraphs.checks import Unique, blaming
 from hipgraphs.errors import GraphError
-from hipgraphs.graph.aliasing import possible_accesses, refuse_new_races
+from hipgraphs.graph.aliasing import possible_accesses, refuse_new_races, settled
 from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.nodes.conditional import SetCondition, with_twin
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Expression, Param
 from hipgraphs.graph.pointers import given_to
@@ -59,7 +60,7 @@ class Executable(Launcher, Unique):
     _busy = False
 
     def __init__(self, graph: Graph, device: Device | None = None, *, priorities: bool = False) -> None:
-        snapshot = snapshot_of(graph)
+        snapshot = settled(snapshot_of(graph))
         self.device = device = discovery.device_for(snapshot, device)
         self._priorities, self._profiles = bool(priorities), device.backend.profiles
         if priorities:
@@ -96,7 +97,7 @@ class Executable(Launcher, Unique):
 
         Raises `UpdateError`, before the driver is touched, unless the driver would accept it and get it right.
         """
-        graph = snapshot_of(new, "the new graph")
+        graph = settled(snapshot_of(new, "the new graph"))
         with self._exclusive() as live:
             return self._carry_out(plan_update(live.snapshot(), graph, self._profiles)).verdict
 
@@ -105,7 +106,7 @@ class Executable(Launcher, Unique):
 
         No graph that could be instantiated is refused. Any other raises as `instantiate` would, and changes nothing.
         """
-        graph = snapshot_of(new, "the new graph")
+        graph = settled(snapshot_of(new, "the new graph"))
         with self._exclusive() as live:
             return self._carry_out(plan(live.snapshot(), graph, self._profiles))
 
@@ -124,6 +125,12 @@ class Executable(Launcher, Unique):
                 self._carry_out(plan_replacement(graph, new, self._profiles))
                 return
             require_setter(live.snapshot, path, old, op, self._profiles)
+            if type(op) is SetCondition:
+                twins = with_twin(graph := live.snapshot(), path, op)
+                refuse_new_races(graph, graph.replaced(twins), live.describe(path))
+                self._forget_extents()
+                self._patch(live, {at: (live.template_at(at), twin) for at, twin in twins.items()}, {})
+                return
             extents, same_params = self._extents, _buffer_params(old) == _buffer_params(op)
             if not same_params or possible_accesses(old) != possible_accesses(op):
                 extents = extents or Extents(live)

@@ -12,6 +12,7 @@ from hipgraphs.graph.graph import Graph
 from hipgraphs.runtime import discovery
 from hipgraphs.runtime.capture import Signatures, parsed_signatures, read_graph
 from hipgraphs.runtime.device import Device, as_device
+from hipgraphs.runtime.random_state import warn_if_random
 
 _HANDLE_TYPES = {"CUgraph": "cuda", "cudaGraph_t": "cuda", "ihipGraph": "hip"}
 
@@ -31,7 +32,10 @@ def import_graph(source: Any, device: Device | None = None, *, signatures: Signa
         device = discovery.device(kind if kind == "cpu" else f"{kind}:{current_ordinal(kind)}")
     if kind not in (None, as_device(device).kind):
         raise GraphError(f"the {type(source).__name__} is a {kind} graph, which {device} cannot read")
-    return read_graph(device, handle, [source], stated)
+    graph = read_graph(device, handle, [source], stated)
+    if "torch" in sys.modules:
+        warn_if_random(graph.snapshot())
+    return graph
 
 
 def _handle_of(source: Any) -> tuple[int, str | None]:

@@ -136,7 +136,7 @@ class LiveGraph:
                 uses.subtract(before)
                 unused += before
             # The user's node would keep the old op's memory alive.
-            self._ops[index], self._nodes[index] = op, Node(op, node.name, index, node.origin)
+            self._ops[index], self._nodes[index] = op, Node(op, node.name, index, node.origin, node.turns)
         for allocation in [allocation for allocation in dict.fromkeys(unused) if not uses[allocation]]:
             del uses[allocation], self._owners[allocation]
         self._uses = uses

@@ -54,6 +54,8 @@ def writes_of(
     writes: list[Write] = []
     for path in live.users[name]:
         op = live.template_at(path)
+        if _may_do_nothing(op):
+            return None
         places = _in_kernel(name, op) if isinstance(op, KernelLaunch) else _in_transfer(name, path, op, profiles)
         if places is not None and path not in setters:
             setters[path] = program.setter(path, live.op_at(path))
@@ -74,6 +76,12 @@ def form_of(name: str, live: LiveGraph, extents: Extents) -> BufferForm:
             head = *export.dlpack_device(like), dlpack.code_of(like.dtype), 8 * size
             tensor = (*head, *like.shape, *(stride // size for stride in like.strides))
     return BufferForm(like, alignment, extents.rows[name], tensor)
+
+
+def _may_do_nothing(op: Op) -> bool:
+    """Then the driver may have another node in its place."""
+    sizes = op.config.stated_grid if isinstance(op, KernelLaunch) else [op.arguments().get("width")]
+    return op.does_nothing or any(isinstance(size, Expression) and not size.bounds()[0] for size in sizes)
 
 
 def _in_kernel(name: str, op: KernelLaunch) -> list[tuple[str, int, str, Formula]] | None:

@@ -14,6 +14,8 @@ from hipgraphs.memory.foreign import ForeignArray, foreign_array
 if TYPE_CHECKING:
     from hipgraphs.runtime.device import Device
 
+_LEGACY_STREAM = 1
+
 
 def wrap(device: Device, source: Any, name: str | None) -> Buffer:
     buffer = source.opened() if isinstance(source, Buffer) else _borrowed(device, foreign_array(source))
@@ -42,5 +44,14 @@ def known_to(device: Device, array: ForeignArray) -> Buffer | None:
     if array.space == "pageable" and not block_at(device.backend, end - 1):  # only its start was pinned
         return None
     home = device if block.ordinal == device.ordinal else device.open_device(f"{device.kind}:{block.ordinal}")
+    if array.stream is not None:
+        _wait_for(home, array.stream)
     array = array._replace(address=array.address + block.shift(start), space=block.space, ordinal=block.ordinal)
     return array.buffer(home, block.pooled, block.host_offset)
+
+
+def _wait_for(device: Device, stream: int) -> None:
+    """The host waits, since the buffer may be used on any stream. Captured work is not pending."""
+    stream = 0 if stream == _LEGACY_STREAM else stream
+    if not device.backend.is_capturing(stream):
+        device.backend.synchronize(stream)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, cast
@@ -19,6 +19,7 @@ from hipgraphs.backends.gpu.reading import GraphReader, Wiring
 from hipgraphs.backends.hip.backend import HipBackend
 from hipgraphs.backends.hip.reading import HipReader
 from hipgraphs.errors import Error, GraphError
+from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.graph.source import Source
@@ -34,7 +35,7 @@ def read_recorded(message: Message) -> tuple[Snapshot, Path | None]:
     backend, reader = (_CudaBackend, _CudaReader) if message.vendor == "cuda" else (_HipBackend, _HipReader)
     try:
         reading = reader(backend(message), Source(cast(Home, None), [None]), {})
-        snapshot = reading.read(message.number("graph"))
+        snapshot = Graph.from_snapshot(reading.read(message.number("graph"))).snapshot()
     except (Error, LookupError, ValueError, StopIteration) as error:  # as from a driver whose dumps have changed
         raise GraphError(f"the graph could not be read: {error}") from error
     blamed = message.number("node")
@@ -98,9 +99,12 @@ class _RecordedReader(GraphReader):
         values = [(get("GraphKernelNodeGetAttribute", node, number) or bytes(size))[:size] for node in nodes]
         return np.frombuffer(b"".join(values), "u1").reshape(-1, size)
 
-    def defaults(self, kernel: ImportedKernel, params: Any) -> Mapping[str, bytes]:
+    def attributes_of(self, nodes: Sequence[int]) -> np.ndarray[Any, Any]:
+        return np.hstack([self.attribute(nodes, row.number, row.size) for row in self.attributes.values()])
+
+    def defaults(self, kernel: ImportedKernel, params: Any) -> bytes:
         """Only the attributes that a rule looks at are written down, and their defaults are zeros."""
-        return {}
+        return b""
 
 
 class _CudaReader(_RecordedReader, CudaReader):

@@ -139,6 +139,7 @@ class _Aligner:
             targets=old.targets,
             edge_kinds={(place[a], place[b]): kind for (a, b), kind in new.edge_kinds.items()},
             exit_order=old.exit_order,
+            wired_for={place[index]: accesses for index, accesses in new.wired_for.items()},
         )
 
     def _fits(self, old: Op, new: Op, frozen: bool) -> bool:

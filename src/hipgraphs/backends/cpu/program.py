@@ -114,6 +114,8 @@ class _Run:
 
     def _node(self, op: Op, path: Path) -> None:
         match op:
+            case Op(does_nothing=True):
+                pass
             case KernelLaunch(config=config):
                 _compiled(op.kernel).run(op.packed, config.grid, config.block, config.shared, config.cooperative)
             case Memset():

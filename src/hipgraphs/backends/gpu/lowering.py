@@ -16,6 +16,7 @@ from hipgraphs.backends import abi
 from hipgraphs.backends.events import event_handle
 from hipgraphs.backends.extension import native
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
+from hipgraphs.backends.gpu.stand_ins import stand_in
 from hipgraphs.backends.scratch import scratch_of, standing_in_for
 from hipgraphs.errors import DeviceError, GraphError
 from hipgraphs.graph.binding import mover
@@ -150,7 +151,7 @@ class Lowering:
         """None sends the node to `add_node`, which names it in errors."""
         self._has_attributes |= bool(config.attributes)
         try:
-            special = config.cooperative or self.backend.takes_list(kernel, config)
+            special = config.cooperative or 0 in config.grid or self.backend.takes_list(kernel, config)
             return None if special else bytes(self.backend.kernel_struct(kernel, config))
         except (DeviceError, GraphError):
             return None
@@ -183,7 +184,7 @@ class Lowering:
         return not self.has_scratch or all(scratch in self._moves for scratch in scratch_of(op))
 
     def node_call(self, op: Op) -> NodeCall:
-        backend = self.backend
+        backend, op = self.backend, stand_in(self.backend, op)
         if self.has_scratch and (used := scratch_of(op)):
             for scratch in used:
                 self._allocate(scratch)

@@ -51,7 +51,7 @@ MOVED_SCRATCH = "whether memory holds the address of an allocation node's block,
 
 interned = functools.lru_cache(maxsize=4096)(ImportedKernel)
 """So that two captures of one function share it, and are compared by identity."""
-_dtype = functools.cache(np.dtype)
+_dtype: Any = functools.cache(np.dtype)
 
 
 class Wiring(NamedTuple):
@@ -147,7 +147,8 @@ class GraphReader(ABC):
             return []
         struct = self.backend.kernel_params
         raw = self.each("GraphKernelNodeGetParams", nodes, ctypes.sizeof(struct))
-        params, values = raw.view(_dtype(struct)).ravel(), self.attributes_of(nodes)
+        params: Any = raw.view(_dtype(struct)).ravel()
+        values = self.attributes_of(nodes)
         self.note_kernels(nodes, params)
         pointers, extras = params["pointers"].copy(), params["extra"].copy()
         params["pointers"] = params["extra"] = 0
@@ -232,6 +233,7 @@ class GraphReader(ABC):
             self.source,
         )
         whole = words[np.frombuffer(b"".join(self._whole), "?")]
+        source.words = words
         found = np.sort(np.concatenate([words[could_be_pointers(words)], copied]))
         source.addresses = found[np.diff(found, prepend=np.uint64(0)) != 0]  # np.unique takes ten times as long
         source.blocks = block_ids(self.backend, source.addresses)

@@ -9,6 +9,7 @@ import attrs
 from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.program import GpuProgram
+from hipgraphs.backends.gpu.stand_ins import stand_in
 from hipgraphs.backends.hip.workarounds import Describe, guard, guarded_op, needs_lead, setter_runs_it
 from hipgraphs.backends.protocol import Answer, Changes, NodeSetter, Refused
 from hipgraphs.backends.scratch import OwnScratch
@@ -91,7 +92,9 @@ class GuardedProgram:
         return _Flat(**attrs.asdict(flat, recurse=False), places=self._places, describe_original=describe)
 
     def _rewritten(self, op: Op) -> Op:
-        return guarded_op(self._scratch.relocated(op), self._backend.version, self._backend.ordinal)
+        return guarded_op(
+            stand_in(self._backend, self._scratch.relocated(op)), self._backend.version, self._backend.ordinal
+        )
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
         return self.load(pairing.new, disabled, pairing.new.describe)

@@ -11,7 +11,7 @@ from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.nodes.child import Holder, as_body
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.snapshot import Node, Snapshot, snapshot_of
+from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.foreign import as_buffer
@@ -105,6 +105,21 @@ def conditional(mode: Mode, flag: Any, graphs: Any, limit: Any = 0) -> tuple[Set
     if mode == "while":
         bodies = [_ending_in(bodies[0], attrs.evolve(setter, again=True))]
     return setter, Conditional.make(mode, state, bodies)
+
+
+def with_twin(graph: Snapshot, path: Path, op: Op) -> dict[Path, Op]:
+    """The change of one node, and if that reads a loop's flag, the same change of the other that does."""
+    if not isinstance(op, SetCondition) or op.mode != "while":
+        return {path: op}
+    level = path[:-3] if op.again else path[:-1]
+    twins: dict[Path, Op] = {
+        found: attrs.evolve(op, again=other.again)
+        for found, _, other in graph.walk()
+        if isinstance(other, SetCondition)
+        and other.state.address == op.state.address
+        and (found[:-3] if other.again else found[:-1]) == level
+    }
+    return twins | {path: op}
 
 
 def _ending_in(body: Snapshot, op: Op) -> Snapshot:

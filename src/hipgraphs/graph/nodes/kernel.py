@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from hipgraphs import hooks
 from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.launch_config import MAX_THREADS, LaunchConfig, launch_config
@@ -24,6 +25,8 @@ from hipgraphs.memory.ranges import Access
 Patch = tuple[Place, Any]
 POINTER = Parameter("pointer", None, pointer=True, const=True)
 """A pointer that no signature describes."""
+_READY_MADE = ("elementwise", "pack", "unpack", "hipgraphs_")
+"""How the names of our own kernels start. Their operands have rules that a signature cannot state."""
 
 
 # Never changed, but not frozen: enforcing that takes a sixth of the time of adding a node.
@@ -46,6 +49,10 @@ class KernelLaunch(Op):
     @classmethod
     def make(cls, kernel: Any, args: Any, grid: Any, block: Any) -> KernelLaunch:
         return kernel_launch(kernel, tuple(args), launch_config(grid, block, 0, False, 0, None))
+
+    @property
+    def does_nothing(self) -> bool:
+        return 0 in self.config.grid
 
     @property
     def patches(self) -> list[Patch]:
@@ -112,7 +119,7 @@ class KernelLaunch(Op):
         config = self.config.changed(**changes)
         if kernel is self.kernel and args is fields["args"]:
             _check_bounds(kernel, config)
-            return attrs.evolve(self, config=config).patched(patches).opened()
+            return self._replaced_by(attrs.evolve(self, config=config).patched(patches).opened())
         if not isinstance(args, Iterable):
             raise ArgumentError(f"args is a tuple of the kernel's arguments, not {type(args).__name__}")
         if args is fields["args"]:
@@ -123,7 +130,12 @@ class KernelLaunch(Op):
         else:
             patches = []
         op = attrs.evolve(kernel_launch(kernel, tuple(args), config), source=self.source)
-        return op.patched(patches).opened()
+        return self._replaced_by(op.patched(patches).opened())
+
+    def _replaced_by(self, new: KernelLaunch) -> KernelLaunch:
+        if type(new.kernel) is Kernel and new.kernel.name.startswith(_READY_MADE):
+            hooks.check_operands(self, new)
+        return new
 
     def place_of(self, key: Any) -> Place:
         signature = self.kernel.signature
@@ -171,7 +183,7 @@ class KernelLaunch(Op):
             op = attrs.evolve(self, config=config.changed(grid=grid))
         movable = ((place, value) for place, value in self.patches if isinstance(value, Buffer | Expression))
         patches = [(place, new) for place, value in movable if (new := replace(value)) is not value]
-        return op.patched(patches) if patches or config.params else self
+        return self._replaced_by(op.patched(patches)) if patches or config.params else self
 
 
 def _with(args: tuple[Any, ...], patches: list[Patch]) -> tuple[Any, ...]:

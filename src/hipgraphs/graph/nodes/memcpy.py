@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import Any, Literal
 
 import attrs
@@ -12,6 +11,7 @@ from hipgraphs.errors import GraphError
 from hipgraphs.graph.nodes.transfer import (
     Transfer,
     check_bounds,
+    check_gaps,
     forward_axes,
     no_geometry_without_width,
     operand,
@@ -20,6 +20,7 @@ from hipgraphs.graph.nodes.transfer import (
 from hipgraphs.graph.params import as_size, bounds_of
 from hipgraphs.memory.allocation import HOST_SPACES, MAX_BUFFER_BYTES
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.overlap import share_bytes
 from hipgraphs.memory.ranges import Access, strided_accesses
 from hipgraphs.memory.strides import Axes, common_axes
 
@@ -50,7 +51,19 @@ class Memcpy(Transfer):
     flat: bool
 
     @classmethod
-    def make(
+    def make(cls, *args: Any, **kwargs: Any) -> Memcpy:
+        copy = cls.as_saved(*args, **kwargs)
+        dst, src = copy.dst, copy.src
+        writes, reads = copy.layout(copy.dst_pitch, copy.dst_rows), copy.layout(copy.src_pitch, copy.src_rows)
+        if copy.widest:
+            check_gaps("dst", dst, writes)
+            check_gaps("src", src, reads)
+        if dst.start < src.end and src.start < dst.end and share_bytes(dst.address, writes, src.address, reads):
+            raise GraphError(f"dst {dst} and src {src} overlap, and a GPU copies in no fixed order")
+        return copy
+
+    @classmethod
+    def as_saved(
         cls,
         dst: Any,
         src: Any,
@@ -62,7 +75,10 @@ class Memcpy(Transfer):
         declared: tuple[Side, Side] | None = None,
         flat: bool | None = None,
     ) -> Memcpy:
-        """Imports give `slices` as (depth, dst rows, src rows), and `declared` as (dst type, src type)."""
+        """Without the checks that a file's node need not pass until it is bound.
+
+        Imports give `slices` as (depth, dst rows, src rows), and `declared` as (dst type, src type).
+        """
         dst, target = operand("dst", dst, writes=True)
         src, source = operand("src", src, writes=False)
         stated = {
@@ -73,26 +89,25 @@ class Memcpy(Transfer):
             no_geometry_without_width(height, dst_pitch, src_pitch)
             width, height, dst_pitch, src_pitch, slices = _copy_geometry(target, source)
         else:
+            height = as_int("height", height, 0, MAX_BUFFER_BYTES)
             width, widest = as_size("width", width, MAX_BUFFER_BYTES), bounds_of(width)[1]
-            height = as_int("height", height, 1, MAX_BUFFER_BYTES)
-            dst_pitch = row_pitch("dst_pitch", dst_pitch, widest, height * slices[0])
-            src_pitch = row_pitch("src_pitch", src_pitch, widest, height * slices[0])
+            width, widest, height = (width, widest, height) if height else (0, 0, 1)
+            dst_pitch = row_pitch("dst_pitch", dst_pitch, widest, height * slices[0], target)
+            src_pitch = row_pitch("src_pitch", src_pitch, widest, height * slices[0], source)
         depth, dst_rows, src_rows = slices
         dst_type, src_type = declared or (_side(target), _side(source))
-        flat = height == depth == 1 if flat is None else flat
+        flat = not width or (height == depth == 1 if flat is None else flat)
         copy = cls(
             stated, target, source, width, height, depth, dst_pitch, src_pitch, dst_rows, src_rows,
             dst_type, src_type, flat,
         )  # fmt: skip
         check_bounds("dst", target, copy.layout(dst_pitch, dst_rows))
         check_bounds("src", source, copy.layout(src_pitch, src_rows))
-        if target.start < source.end and source.start < target.end and _overlaps_itself(copy):
-            raise GraphError(f"dst {target} and src {source} overlap, and a GPU copies in no fixed order")
         return copy
 
     @property
     def is_1d(self) -> bool:
-        return self.height == 1 and self.depth == 1
+        return self.height == self.depth == 1 or not self.width
 
     @property
     def direction(self) -> str:
@@ -104,9 +119,8 @@ class Memcpy(Transfer):
 
     def layout(self, pitch: int, rows: int) -> Axes:
         """One side's bytes at the largest allowed width."""
-        stated = self.stated["width"]
-        widest = self.width if stated is None else bounds_of(stated)[1]
-        return [(widest, 1), (self.height, pitch), (self.depth, pitch * rows)]
+        widest = self.widest
+        return [(self.width if widest is None else widest, 1), (self.height, pitch), (self.depth, pitch * rows)]
 
     def fields(self) -> dict[str, Any]:
         return {
@@ -129,7 +143,7 @@ def _copy_geometry(dst: Buffer, src: Buffer) -> tuple[int, int, int, int, tuple[
         raise GraphError(
             f"dst {dst} has {dst.nbytes:,} bytes and src {src} has {src.nbytes:,}; slice one, or give a width"
         )
-    axes = common_axes(forward_axes(dst), forward_axes(src))
+    axes = common_axes(forward_axes(dst), forward_axes(src)) if dst.size else [(0, 1, 1)]
     if axes is not None and len(axes) <= 2:
         return axes[0][0], *(*axes, (1, 0, 0))[1], (1, 0, 0)
     if axes is not None and len(axes) == 3:
@@ -143,10 +157,3 @@ def _copy_geometry(dst: Buffer, src: Buffer) -> tuple[int, int, int, int, tuple[
                 (depth, dst_slice // dst_pitch, src_slice // src_pitch),
             )
     raise GraphError(f"no 3D copy fits the strides of {dst} and {src}; hipgraphs.ops.elementwise takes any")
-
-
-def _overlaps_itself(copy: Memcpy) -> bool:
-    runs = sorted(copy.accesses())
-    if len(runs) != 2 * copy.height * copy.depth:
-        return False  # too many rows to list; interleaved views are far likelier than a mistake
-    return any(later[0] < earlier[1] for earlier, later in pairwise(runs))

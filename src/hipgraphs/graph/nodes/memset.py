@@ -12,6 +12,7 @@ from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.nodes.transfer import (
     Transfer,
     check_bounds,
+    check_gaps,
     forward_axes,
     no_geometry_without_width,
     operand,
@@ -22,6 +23,7 @@ from hipgraphs.memory.allocation import MAX_BUFFER_BYTES
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.dlpack import is_bits
 from hipgraphs.memory.ranges import Access, strided_accesses
+from hipgraphs.memory.strides import Axes
 
 
 @attrs.frozen(eq=False)
@@ -36,7 +38,15 @@ class Memset(Transfer):
     pitch: int
 
     @classmethod
-    def make(cls, dst: Any, value: Any, width: Any = None, height: Any = 1, pitch: Any = 0) -> Memset:
+    def make(cls, *args: Any, **kwargs: Any) -> Memset:
+        op = cls.as_saved(*args, **kwargs)
+        if op.widest:
+            check_gaps("dst", op.dst, op.layout())
+        return op
+
+    @classmethod
+    def as_saved(cls, dst: Any, value: Any, width: Any = None, height: Any = 1, pitch: Any = 0) -> Memset:
+        """Without the checks that a file's node need not pass until it is bound."""
         dst, target = operand("dst", dst, writes=True)
         if target.space == "pageable":
             raise GraphError(f"a GPU cannot set {target}; use device or pinned memory")
@@ -45,15 +55,15 @@ class Memset(Transfer):
         itemsize = target.dtype.itemsize
         if width is None:
             no_geometry_without_width(height, pitch)
-            axes = forward_axes(target)
+            axes = forward_axes(target) if target.size else [(0, 1)]
             if len(axes) > 2:
                 raise GraphError(f"{target} has {len(axes)} strided axes, and a memset has at most two")
             (row_bytes, _), (height, pitch) = (*axes, (1, 0))[:2]
         else:
-            row_bytes = as_size("width", width, MAX_BUFFER_BYTES) * itemsize
-            widest = bounds_of(width)[1] * itemsize
-            height = as_int("height", height, 1, MAX_BUFFER_BYTES)
-            pitch = row_pitch("pitch", pitch, widest, height)
+            height = as_int("height", height, 0, MAX_BUFFER_BYTES)
+            row_bytes = as_size("width", width, MAX_BUFFER_BYTES) * itemsize * bool(height)
+            widest, height = bounds_of(width)[1] * itemsize * bool(height), height or 1
+            pitch = row_pitch("pitch", pitch, widest, height, target)
             check_bounds("dst", target, [(widest, 1), (height, pitch)])
         if target.address % element_size or pitch % element_size:
             raise GraphError(f"the address and pitch must be multiples of the element size, {element_size}")
@@ -61,7 +71,7 @@ class Memset(Transfer):
 
     @property
     def is_2d(self) -> bool:
-        return self.height > 1
+        return self.height > 1 and self.width > 0
 
     @property
     def values(self) -> tuple[Any, ...]:
@@ -73,10 +83,14 @@ class Memset(Transfer):
             "width": self.width, "height": self.height, "pitch": self.pitch,
         }  # fmt: skip
 
+    def layout(self) -> Axes:
+        """Its bytes at the largest allowed width."""
+        widest = self.widest
+        row_bytes = self.width * self.element_size if widest is None else widest * self.dst.dtype.itemsize
+        return [(row_bytes, 1), (self.height, self.pitch)]
+
     def accesses(self) -> list[Access]:
-        stated = self.stated["width"]
-        widest = self.width * self.element_size if stated is None else bounds_of(stated)[1] * self.dst.dtype.itemsize
-        return strided_accesses(self.dst.address, [(widest, 1), (self.height, self.pitch)], True)
+        return strided_accesses(self.dst.address, self.layout(), True)
 
 
 def _bit_pattern(value: Any, dtype: np.dtype[Any]) -> tuple[int, int]:

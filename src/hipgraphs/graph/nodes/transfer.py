@@ -8,11 +8,12 @@ from typing import Any
 from hipgraphs.checks import as_int
 from hipgraphs.errors import GraphError
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.params import Expression, Param, params_in, value_of
+from hipgraphs.graph.params import Expression, Param, bounds_of, params_in, value_of
 from hipgraphs.graph.source import Source
 from hipgraphs.memory.allocation import MAX_BUFFER_BYTES
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.foreign import as_buffer
+from hipgraphs.memory.overlap import lies_within
 from hipgraphs.memory.strides import Axes
 
 
@@ -21,6 +22,17 @@ class Transfer(Op):
 
     __slots__ = ()
     stated: dict[str, Any]
+    width: int
+
+    @property
+    def does_nothing(self) -> bool:
+        return not self.width
+
+    @property
+    def widest(self) -> int | None:
+        """The largest width that was stated, in its own units."""
+        width, height = self.stated["width"], self.stated["height"]
+        return None if width is None else int(bounds_of(width)[1]) if height else 0
 
     @property
     def params(self) -> tuple[Param, ...]:
@@ -39,8 +51,6 @@ def operand(what: str, given: Any, *, writes: bool) -> tuple[Buffer | Expression
         buffer = as_buffer(value_of(given))
     except GraphError as error:
         raise type(error)(f"{what}: {error}") from None
-    if buffer.start == buffer.end:
-        raise GraphError(f"{what} {buffer} is empty")
     if writes and buffer.allocation.readonly:
         raise GraphError(f"{what} {buffer} is read-only")
     return (given if isinstance(given, Expression) else buffer), buffer
@@ -59,10 +69,13 @@ def forward_axes(buffer: Buffer) -> Axes:
     return axes
 
 
-def row_pitch(what: str, pitch: Any, row_bytes: int, rows: int) -> int:
+def row_pitch(what: str, pitch: Any, row_bytes: int, rows: int, view: Buffer) -> int:
+    """Left out, it is that of the view's rows; or if those have no gaps, the width."""
     stated = as_int(what, pitch, 0, MAX_BUFFER_BYTES)
-    if rows == 1:
+    if rows <= 1:
         return 0
+    if not stated and len(axes := view.axes()) > 1 and row_bytes <= axes[0][0] < axes[1][1]:
+        return axes[1][1]
     if 0 < stated < row_bytes:
         raise GraphError(f"{what} is {stated:,} bytes, less than a row of {row_bytes:,}")
     return stated or int(row_bytes)
@@ -71,5 +84,13 @@ def row_pitch(what: str, pitch: Any, row_bytes: int, rows: int) -> int:
 def check_bounds(what: str, buffer: Buffer, axes: Axes) -> None:
     needed = 1 + sum((count - 1) * stride for count, stride in axes)
     available = buffer.end - buffer.address
-    if needed > available:
+    if axes[0][0] and needed > available:
         raise GraphError(f"out of bounds: it reaches {needed:,} bytes into {what} {buffer}, which has {available:,}")
+
+
+def check_gaps(what: str, buffer: Buffer, axes: Axes) -> None:
+    if axes[0][0] and not buffer.contiguous and not lies_within(buffer, axes):
+        raise GraphError(
+            f"with this width, height and pitch it touches bytes in the gaps of {what} {buffer}, whose strides are "
+            f"{buffer.strides}; leave them out, or give the whole buffer"
+        )

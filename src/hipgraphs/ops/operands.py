@@ -1,0 +1,82 @@
+"""The checks on a ready-made node's buffers, for those that arrive after it was added.
+
+They go by the launch alone, so that they hold for a node from a file too.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from hipgraphs.errors import GraphError
+from hipgraphs.graph.nodes import KernelLaunch
+from hipgraphs.graph.params import bounds_of, value_of
+from hipgraphs.memory.buffer import Buffer
+from hipgraphs.ops import views
+from hipgraphs.ops.common import Part, check_apart
+
+
+def check_operands(old: KernelLaunch, new: KernelLaunch) -> None:
+    """Raises unless the old launch was as bad, as one that is fused from nodes that race can be."""
+    check = _check_for(new.kernel)
+    if check and (fault := _fault(check, new)) and (old.kernel != new.kernel or not _fault(check, old)):
+        raise fault
+
+
+def _fault(check: Callable[[KernelLaunch], None], op: KernelLaunch) -> GraphError | None:
+    try:
+        check(op)
+    except GraphError as error:
+        return error
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _check_for(kernel: Any) -> Callable[[KernelLaunch], None] | None:
+    """A user's kernel may have one of these names, so the source must be ours too."""
+    marks = {"ops::Run<": _elementwise, "ops::Tile tile(slots)": _packing, "move(dst, src, n)": _fused}
+    return next((check for mark, check in marks.items() if mark in (kernel.source or "")), None)
+
+
+def _buffer(op: KernelLaunch, position: int) -> Buffer:
+    if type(buffer := value_of(op.operands[position])) is not Buffer:
+        raise GraphError(f"{op.kernel.signature.parameters[position].name} takes a buffer, not {buffer!r}")
+    return buffer
+
+
+def _elementwise(op: KernelLaunch) -> None:
+    signature, given = op.kernel.signature, op.operands
+    count = len(signature.pointers)
+    size, labels = bounds_of(given[-count - 3])[1], ["the output", *(f"input {n}" for n in range(count - 1))]
+    out, *inputs = (
+        views.unpacked_view(label, _buffer(op, at), op.packed[offset:], size)
+        for label, (at, _, _), offset in zip(labels, signature.pointers, signature.offsets[-count:], strict=True)
+    )
+    for label, view in zip(labels[1:], inputs, strict=True):
+        views.check_overlap(label, view, out)
+
+
+def _packing(op: KernelLaunch) -> None:
+    packs, capacity, packed = op.kernel.name == "pack", len(op.operands) - 2, _buffer(op, 0)
+    end, limit, alignment, count, *halves = struct.unpack_from(
+        f"<4Q{capacity}I{capacity}H", op.packed, op.kernel.signature.offsets[1]
+    )
+    # All of the packed buffer counts, since other kernels of the same node may have the rest.
+    parts = [Part("the packed buffer", packed, max(limit, packed.nbytes), packs)]
+    for number in range(count):
+        begin, end = end + -end % alignment, halves[number] | halves[capacity + number] << 32
+        parts.append(Part(f"tensor {number}", _buffer(op, 2 + number), end - begin, not packs))
+    for part in (part for part in parts if part.nbytes and part.buffer.dtype != packed.dtype):
+        raise GraphError(f"the packed buffer is {packed.dtype}, and {part.label} is {part.buffer.dtype}")
+    check_apart(parts)
+
+
+def _fused(op: KernelLaunch) -> None:
+    given, names = list(map(value_of, op.operands)), op.kernel.signature.parameters
+    check_apart(
+        Part(names[at].name, given[at], given[at - at % 3 + 2], writes)
+        for at, _, writes in op.kernel.signature.pointers
+        if given[at] is not None
+    )
