@@ -18,6 +18,8 @@ def models(torch):
         yield models
 
 
+# Stale bytes in the padding of some of these models' structs point to what their warm-up freed.
+@pytest.mark.filterwarnings("ignore:.*That may be padding:hipgraphs.CaptureWarning")
 @pytest.mark.parametrize("number", range(12))
 def test_twenty_new_inputs_give_pytorchs_result(torch, models, number):
     function, new_inputs = list(models.MODELS.values())[number]()

@@ -72,7 +72,7 @@ def test_argument_mistakes(args, error, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"grid": 0}, "grid.x is 0"),
+        ({"grid": -1}, "grid.x is -1"),
         ({"grid": 1.0}, "must be an integer"),
         ({"grid": (1, 65536)}, "grid.y is 65,536"),
         ({"grid": (1, 1, 1, 1)}, "one to three"),

@@ -215,8 +215,10 @@ def params_in(*operands: Any) -> tuple[Param, ...]:
 def as_size(what: str, size: Any, highest: int) -> int:
     """The present value of a size. An expression must stay in bounds over its whole range."""
     if isinstance(size, Expression):
+        # Zero for a batch that is never empty is a division that should round up.
+        lowest = 0 if any(param.bounds()[0] <= 0 for param in size.params) else 1
         for extreme in size.bounds():
-            as_int(f"at one end of its range, {what}", extreme, 0, highest)
+            as_int(f"at one end of its range, {what}", extreme, lowest, highest)
     return as_int(what, value_of(size), 0, highest)
 
 

@@ -18,6 +18,8 @@ class Source:
         self.home, self.kept = home, kept
         self.words: Addresses = np.empty(0, "u8")
         """The argument bytes of its kernels."""
+        self.pointers: np.ndarray[Any, Any] = np.empty(0, np.intp)
+        """The positions of those words that could be pointers."""
         self.addresses: Addresses = np.empty(0, "u8")
         """In order, every word that could be a pointer."""
         self.blocks: Addresses = np.empty(0, "u8")

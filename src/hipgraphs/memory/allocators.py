@@ -7,7 +7,9 @@ import gc
 import sys
 import weakref
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -22,14 +24,26 @@ class CachedBlocks:
     """The blocks of the libraries that the process has loaded, as they are now."""
 
     def __init__(self) -> None:
-        self._blocks = sorted([*_torch_blocks(), *_cupy_blocks()])
+        torch = _caching_torch()
+        self._segments, self._cupy = torch.cuda.memory_snapshot() if torch else (), list(_cupy_blocks())
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        return sorted([*_torch_blocks(self._segments), *self._cupy])
+
+    def scalars(self) -> set[int]:
+        """The addresses of PyTorch's tensors of one 64-bit word."""
+        blocks = (block for segment in self._segments for block in segment["blocks"])
+        return {block["address"] for block in blocks if block["requested_size"] == 8}
 
     def at(self, address: int) -> Block | None:
         index = bisect_right(self._blocks, address, key=lambda block: block[0])
         return self._blocks[index - 1] if index and address < sum(self._blocks[index - 1][:2]) else None
 
     def are_freed(self, addresses: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        bounds = [bound for start, size, state in self._blocks if state == "freed" for bound in (start, start + size)]
+        unused = (s for s in self._segments if s["allocated_size"] < s["total_size"])
+        freed = sorted(block for block in chain(_torch_blocks(unused), self._cupy) if block[2] == "freed")
+        bounds = [bound for start, size, _ in freed for bound in (start, start + size)]
         return (np.searchsorted(np.array(bounds, "u8"), addresses, side="right") % 2).astype(bool)
 
 
@@ -53,16 +67,8 @@ def _caching_torch() -> Any:
     return torch if torch and torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() == "native" else None
 
 
-def torch_scalars() -> set[int]:
-    """The addresses of the tensors of one 64-bit word."""
-    torch = _caching_torch()
-    blocks = (block for segment in (torch.cuda.memory_snapshot() if torch else ()) for block in segment["blocks"])
-    return {block["address"] for block in blocks if block["requested_size"] == 8}
-
-
-def _torch_blocks() -> Iterator[Block]:
-    torch = _caching_torch()
-    for segment in torch.cuda.memory_snapshot() if torch else ():
+def _torch_blocks(segments: Iterable[Any]) -> Iterator[Block]:
+    for segment in segments:
         if segment["segment_pool_id"] != _NO_POOL:
             yield segment["address"], segment["total_size"], "owned"
             continue

@@ -112,6 +112,10 @@ class _CudaReader(_RecordedReader, CudaReader):
 
 
 class _HipReader(_RecordedReader, HipReader):
+    def launches(self, nodes: list[int]) -> list[Op]:
+        """What HIP keeps only in a node's own memory is in another process, and no rule looks at it."""
+        return GraphReader.launches(self, nodes)
+
     def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
         if op.kernel.handle in self._ambiguous and pointers:
             self.note("the arguments of some kernels, whose sizes HIP does not give")

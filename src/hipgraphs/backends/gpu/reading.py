@@ -232,9 +232,10 @@ class GraphReader(ABC):
             np.array(self.memory.seen, "u8"),
             self.source,
         )
-        whole = words[np.frombuffer(b"".join(self._whole), "?")]
-        source.words = words
-        found = np.sort(np.concatenate([words[could_be_pointers(words)], copied]))
+        source.words, source.pointers = words, np.flatnonzero(could_be_pointers(words))
+        pointers = words[source.pointers]
+        whole = pointers[np.frombuffer(b"".join(self._whole), "?")[source.pointers]]
+        found = np.sort(np.concatenate([pointers, copied]))
         source.addresses = found[np.diff(found, prepend=np.uint64(0)) != 0]  # np.unique takes ten times as long
         source.blocks = block_ids(self.backend, source.addresses)
         unknown = source.addresses[source.blocks == 0]
