@@ -165,7 +165,7 @@ class Machine(RuleBasedStateMachine):
                 self.become(graph, random)
             else:
                 self.rebind(random, way, index, at, new)
-        except hg.GraphError:
+        except (hg.GraphError, hg.UpdateError):
             self.seen.add(f"{way} refused")
         else:
             self.steps[index] = step.moved(at, place)
