@@ -27,6 +27,8 @@ class Attribute(NamedTuple):
         return numbers if len(numbers) > 1 else numbers[0]
 
 
+DEVICE_UPDATABLE = "device updatable"
+
 # Programmatic serialization and events are not here, since a capture makes edges of them.
 ATTRIBUTES = {
     "cooperative": Attribute(2, 4, "<?3x", ("cuda", "hip")),
@@ -37,6 +39,7 @@ ATTRIBUTES = {
     "memory sync domain map": Attribute(9, 2),
     "memory sync domain": Attribute(10, 4),
     "preferred cluster size": Attribute(11, 12),
+    DEVICE_UPDATABLE: Attribute(13, 4),
     "shared memory carveout": Attribute(14, 4),
     "portable cluster size mode": Attribute(17, 4, since=(13, 1)),
     "shared memory mode": Attribute(18, 4, since=(13, 1)),

@@ -29,12 +29,14 @@ FLAGS_OFFSET = SLOT_BYTES - 12
 _NEAR = ("device", "pitched", "pooled", "pinned", "managed")
 MEMORIES = (*_NEAR, "pageable", "peer")
 
-_SOURCE = """
+_DIGEST = """
 __device__ void digest(unsigned* out, const unsigned* a, const unsigned* b, unsigned sum) {
   if (threadIdx.x != blockDim.x - 1) return;
   for (int i = 0; i < 32; ++i) sum = sum * 31u + a[i] * 7u + b[i];
   out[blockIdx.x] = out[blockIdx.x] * 33u + sum + gridDim.x * 1000003u + blockDim.x * 1009u;
 }
+"""
+_SOURCE = """
 __global__ void mix(unsigned* out, const unsigned* a, const unsigned* b, unsigned salt) { digest(out, a, b, salt); }
 __global__ void stir(unsigned* out, const unsigned* a, const unsigned* b, unsigned char salt, double more) {
   digest(out, b, a, salt + (unsigned)more);
@@ -44,6 +46,13 @@ __global__ void __launch_bounds__(32) narrow(unsigned* out, const unsigned* a, c
 }
 __global__ void __launch_bounds__(128) bounded(unsigned* out, const unsigned* a, const unsigned* b, unsigned salt) {
   digest(out, a, b, salt + 128u);
+}
+__global__ void grouped(unsigned* out, const unsigned* a, const unsigned* b, unsigned salt, double, unsigned cluster) {
+  unsigned found = cluster;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(found));
+#endif
+  digest(out, a, b, salt + 4u * found);
 }
 __global__ void nothing() {}
 __global__ void wipe(unsigned* out, int count) { for (int i = threadIdx.x; i < count; i += blockDim.x) out[i] = i; }
@@ -60,9 +69,31 @@ __global__ void collect(unsigned long long* seen, const unsigned long long* init
 """
 
 
+# The calls are never made: CUDA goes by whether a kernel has them. Each has a source of its own, as the checker reads it.
+_CALLER = """
+#ifdef __CUDA_ARCH__
+extern "C" __device__ int {call}(unsigned long long, {second});
+#endif
+__global__ void {name}(unsigned* out, const unsigned* a, const unsigned* b, unsigned salt) {{
+#ifdef __CUDA_ARCH__
+  if (salt > 99) {call}(salt, salt);
+#endif
+  digest(out, a, b, salt + {number}u);
+}}
+"""
+CALLERS = {
+    "spawn": ("__cuda_syscall_cnpv2LaunchDeviceV2", "unsigned long long"),  # what <<<>>> links to in libcudadevrt
+    "relaunch": ("cudaGraphLaunch", "unsigned long long"),
+    "steer": ("cudaGraphKernelNodeSetEnabled", "bool"),
+}
+
+
 @functools.cache
 def kernel(name: str) -> Kernel:
-    return Kernel(_SOURCE, name)
+    if name not in CALLERS:
+        return Kernel(_DIGEST + _SOURCE, name)
+    call, second = CALLERS[name]
+    return Kernel(_DIGEST + _CALLER.format(name=name, call=call, second=second, number=len(call)), name)
 
 
 @functools.cache

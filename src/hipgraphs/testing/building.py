@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hipgraphs.graph.launch_config import launch_config
+from hipgraphs.graph.launch_config import imported_config, launch_config
 from hipgraphs.graph.nodes import (
     Alloc,
     Child,
@@ -23,6 +23,7 @@ from hipgraphs.graph.nodes.conditional import conditional
 from hipgraphs.graph.nodes.kernel import kernel_launch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot, assemble
+from hipgraphs.kernels.attributes import DEVICE_UPDATABLE, attributes_of
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.testing.arena import ARENA_BYTES, FLAGS_OFFSET, SLOT_BYTES, Arena, kernel, slot_view
@@ -161,9 +162,12 @@ class _Builder:
         function = kernel(step.function)
         inputs = [place for place in readable if place[0] not in _NOT_FOR_KERNELS] + [("device", 0)] * 2
         buffers = [self._view(*place, 0, 4) for place in ((memory, step.slot), *inputs[:2])]
-        args = (*buffers, step.salt, 2.0)[: len(function.signature.parameters)]
+        args = (*buffers, step.salt, 2.0, step.cluster or 1)[: len(function.signature.parameters)]
         grid, block = max(step.grid, step.cluster), min(step.block, function.max_threads or step.block)
         config = launch_config(grid, block, step.shared, step.cooperative, step.priority, step.cluster or None)
+        if step.updatable:
+            attributes = attributes_of(dict(config.attributes) | {DEVICE_UPDATABLE: b"\1\0\0\0"})
+            config = imported_config(config.grid, config.block, config.shared, attributes)
         return kernel_launch(function, args, config)
 
     def _memset(self, step: Step, memory: str) -> Memset:

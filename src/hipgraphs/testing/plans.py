@@ -43,6 +43,7 @@ class Step(NamedTuple):
     cooperative: bool = False
     priority: int = 0
     cluster: int = 0
+    updatable: bool = False  # by a kernel
     offset: int = 0
     element: int = 1
     width: int = 16
@@ -124,6 +125,7 @@ class Case(NamedTuple):
     setter: int = 0
     priorities: bool = False
     launched: bool = False  # before the update
+    device_launch: bool = False  # the executable is one that a kernel can launch
 
     def __repr__(self) -> str:
         return _brief(self)

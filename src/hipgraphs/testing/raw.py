@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from hipgraphs.backends import abi
 from hipgraphs.backends.cuda.conditionals import ConditionalLowering
 from hipgraphs.backends.gpu.lowering import Lowering
 from hipgraphs.backends.gpu.program import GpuProgram
@@ -22,7 +23,8 @@ class RawProgram(GpuProgram):
 
     _launched = False
 
-    def __init__(self, device: Device, graph: Snapshot, priorities: bool = False) -> None:
+    def __init__(self, device: Device, graph: Snapshot, priorities: bool = False, device_launch: bool = False) -> None:
+        self._flags = abi.INSTANTIATE_DEVICE_LAUNCH * device_launch
         self._kind, self._used = device.kind, list[object]([graph])
         lower = ConditionalLowering if device.kind == "cuda" else Lowering
         super().__init__(self._backend_of(graph), graph, priorities and device.kind == "cuda", lower)

@@ -183,7 +183,7 @@ class Trial:
         return contextlib.closing(program)
 
     def _raw(self, graph: Snapshot) -> Any:
-        return contextlib.closing(raw.RawProgram(self._device, graph, self.case.priorities))
+        return contextlib.closing(raw.RawProgram(self._device, graph, self.case.priorities, self.case.device_launch))
 
     def _clean_up(self) -> None:
         """HIP does some of a raw graph's work when it is instantiated, so earlier cases may have left a mark."""

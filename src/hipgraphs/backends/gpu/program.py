@@ -20,6 +20,7 @@ class GpuProgram:
     """`graph` is the driver's graph that the executable was made from. Its setters take no other graph's nodes."""
 
     writes_left = sys.maxsize
+    _flags = 0
     entry_points: EntryPoints | None
     resources: object
 
@@ -34,9 +35,8 @@ class GpuProgram:
             self.graph, self.handles = self._first.graph, self._first.handles
             try:
                 with self._first.lock:
-                    self.executable = backend.c_create(
-                        "GraphInstantiateWithFlags", self.graph, abi.INSTANTIATE_USE_NODE_PRIORITY * priorities
-                    )
+                    flags = self._flags | abi.INSTANTIATE_USE_NODE_PRIORITY * priorities
+                    self.executable = backend.c_create("GraphInstantiateWithFlags", self.graph, flags)
             except BaseException:
                 self.close()
                 raise
