@@ -10,7 +10,7 @@ from hipgraphs.testing import trial
 from hipgraphs.testing.arena import arena_on, first_difference
 from hipgraphs.testing.building import build_pair
 from hipgraphs.testing.raw import RawProgram
-from hipgraphs.update.profiles import RULES, find_profile
+from hipgraphs.update.profiles import RULES
 from tests.differential.witnesses import HAZARD, WITNESSES, WRONG_WHEN_FRESH
 
 BY_ID = {rule.id: rule for rule in RULES}
@@ -49,7 +49,7 @@ def on_its_vendor(id):
 @pytest.mark.parametrize(("gpu", "id"), [*map(on_its_vendor, MEASURABLE)], indirect=["gpu"], scope="session")
 def test_the_driver_objects_when_a_rule_is_switched_off(worker, id):
     stated, case, symptoms = WITNESSES[id]
-    if BY_ID[id] not in find_profile(worker.driver, priorities=True).active:
+    if worker.driver not in BY_ID[id].drivers:
         pytest.skip(f"not a rule of {worker.driver}")
     if id.endswith("device") and not worker.dialect.two_devices:
         pytest.skip("it needs two GPUs")

@@ -59,6 +59,8 @@ def nested(kind, old, new):
 
 TOPOLOGY, PARAMETERS = Result.TOPOLOGY_CHANGED, Result.PARAMETERS_CHANGED
 PINNED, PEER, ROWS = {"memory": "pinned"}, {"memory": "peer"}, {"height": 2}
+FUNCTION = Result.UNSUPPORTED_FUNCTION_CHANGE
+PAIRED = {"function": "grouped", "grid": 8, "cluster": 2}
 PITCHED = {"memory": "pitched", "height": 2}
 MORE_NODES = Case(plan("kernel"), plan("kernel", "kernel"))
 OTHER_TYPE = Case(plan("kernel"), plan("memset"))
@@ -81,7 +83,12 @@ WITNESSES = {
     "cuda.kernel-device": Witness(Result.UNSUPPORTED_FUNCTION_CHANGE, OTHER_DEVICE, None),
     "cuda.cooperative": Witness(Result.ATTRIBUTES_CHANGED, COOPERATIVE),
     "cuda.priority": Witness(Result.ATTRIBUTES_CHANGED, one("kernel", {}, {"priority": -1}, priorities=True)),
-    "cuda.cluster": Witness(HAZARD, one("kernel", {"grid": 8, "cluster": 2}, {"grid": 8, "cluster": 4}), None),
+    "cuda.cluster": Witness(HAZARD, one("kernel", PAIRED, PAIRED | {"cluster": 4}, launched=True), MEMORY),
+    "cuda.cluster-dropped": Witness(HAZARD, one("kernel", PAIRED, PAIRED | {"cluster": 0}), MEMORY),
+    "cuda.device-updatable": Witness(Result.ERROR, one("kernel", {}, {"updatable": True})),
+    "cuda.dynamic-parallelism": Witness(FUNCTION, one("kernel", {}, {"function": "spawn"})),
+    "cuda.node-update": Witness(FUNCTION, one("kernel", {}, {"function": "steer"})),
+    "cuda.graph-launch": Witness(FUNCTION, one("kernel", {}, {"function": "relaunch"})),
     "cuda.setter-launch": Witness(Result.ATTRIBUTES_CHANGED, setter("kernel", {"cluster": 2}, {})),
     "cuda.setter-attributes": Witness(HAZARD, setter("kernel", {}, {"priority": -1}), None),
     "cuda.memset-2d": Witness(PARAMETERS, one("memset", ROWS, {"height": 3})),

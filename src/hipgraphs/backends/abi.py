@@ -62,7 +62,6 @@ INSTANTIATE_DEVICE_LAUNCH, INSTANTIATE_USE_NODE_PRIORITY = 4, 8
 EXTRA_BUFFER, EXTRA_SIZE = 1, 2
 """The keys of a launch's `extra` list."""
 ATTRIBUTE_VALUE_BYTES = 64
-ATTRIBUTE_DEVICE_UPDATABLE = 13
 AS_ANY_CAPTURE = ("cluster scheduling policy", 1)
 """Every capture spreads its clusters out, though a new node does not."""
 MEMORY_TYPES = {"host": 1, "device": 2, "unified": 4}

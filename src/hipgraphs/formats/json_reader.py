@@ -39,6 +39,7 @@ from hipgraphs.graph.origin import Origin
 from hipgraphs.graph.params import OPERATORS, Derived, Param, View
 from hipgraphs.graph.snapshot import Snapshot, assemble
 from hipgraphs.kernels.attributes import ATTRIBUTES, attributes_of
+from hipgraphs.kernels.device_calls import DEVICE_CALLS
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.kernels.signature import MAX_ARGUMENT_BYTES, Signature, dtype_from_json
@@ -173,7 +174,9 @@ class _Reader:
                 binary = self._entry("binaries", members.take("binary", str))
                 return Kernel.from_binary(binary, name, signature, max_threads=bound)
             PROCESS.claim(("kernels", name), (numbered(name, instance), 0), instance)
-            return ImportedKernel(numbered(name, instance), signature, max_threads=bound)
+            stated = members.take_list("device_calls", str, default=())
+            calls = tuple(_one_of(call, DEVICE_CALLS, "device call") for call in stated)
+            return ImportedKernel(numbered(name, instance), signature, max_threads=bound, device_calls=calls)
 
     def _level(self, entry: Any, place: str = "") -> Snapshot:
         self._depth += 1

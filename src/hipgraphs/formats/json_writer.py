@@ -253,6 +253,7 @@ class _Writer:
         name, number, code = unnumbered(kernel.name), 0, dict[str, Any]()
         if isinstance(kernel, ImportedKernel):
             number = self._identities.number(("kernels", name), (kernel.name, kernel.handle and hash(kernel)))
+            code = {"device_calls": list(kernel.device_calls)} if kernel.device_calls else {}
         elif kernel.source is not None:
             code = {"source": self._code("sources", kernel.source), "options": list(kernel.options)}
         elif kernel.binary is not None:

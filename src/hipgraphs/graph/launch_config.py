@@ -11,7 +11,7 @@ import attrs
 from hipgraphs.checks import as_int
 from hipgraphs.errors import GraphError
 from hipgraphs.graph.params import Expression, Param, as_size, params_in
-from hipgraphs.kernels.attributes import Attributes, attributes_of
+from hipgraphs.kernels.attributes import DEVICE_UPDATABLE, Attributes, attributes_of
 
 Dim3 = tuple[int, int, int]
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -42,6 +42,10 @@ class LaunchConfig:
     @property
     def cluster(self) -> Dim3 | None:
         return dict(self.attributes).get("cluster")
+
+    @property
+    def device_updatable(self) -> bool:
+        return bool(self.attributes) and DEVICE_UPDATABLE in dict(self.attributes)
 
     def arguments(self) -> dict[str, Any]:
         """What `Graph.kernel` takes to make this."""

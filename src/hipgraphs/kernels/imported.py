@@ -11,6 +11,7 @@ import numpy as np
 from hipgraphs.errors import ArgumentError
 from hipgraphs.kernels import c_types
 from hipgraphs.kernels.demangle import declaration_of
+from hipgraphs.kernels.device_calls import DeviceCalls
 from hipgraphs.kernels.signature import POINTER_SIZE, Layout, Parameter, Signature
 
 _BUILT_IN = c_types.INTEGER_WORDS | {"float", "double", "bool"}
@@ -29,6 +30,7 @@ class ImportedKernel:
     layout: Layout = ()
     unread: int = 0
     """The driver's own list of a node's arguments, where their layout is not known."""
+    device_calls: DeviceCalls = ()
 
     @cached_property
     def name(self) -> str:

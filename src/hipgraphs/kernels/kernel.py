@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.kernels.declaration import StatedSignature, parse_signature, read_max_threads, read_signature
+from hipgraphs.kernels.device_calls import DeviceCalls, named_in
 from hipgraphs.kernels.signature import Signature
 
 MAX_NAME_LENGTH = 8192
@@ -32,7 +33,7 @@ class Kernel:
     it as a plain number in `__launch_bounds__`.
     """
 
-    __slots__ = ("_hash", "binary", "max_threads", "name", "options", "signature", "source", "vendor")
+    __slots__ = ("_hash", "binary", "device_calls", "max_threads", "name", "options", "signature", "source", "vendor")
 
     _hash: int
     name: str
@@ -42,6 +43,7 @@ class Kernel:
     options: tuple[str, ...]
     signature: Signature
     max_threads: int | None
+    device_calls: DeviceCalls
 
     def __init__(
         self,
@@ -86,6 +88,7 @@ class Kernel:
         for field, value in zip(fields, state, strict=True):
             object.__setattr__(self, field, value)
         object.__setattr__(self, "vendor", None if self.binary is None else _vendor(self.binary))
+        object.__setattr__(self, "device_calls", named_in(self.binary or self.source))
         object.__setattr__(self, "_hash", hash(state))
 
     def __setattr__(self, field: str, value: object = None) -> NoReturn:

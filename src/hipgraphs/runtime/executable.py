@@ -44,7 +44,7 @@ from hipgraphs.update.plan import (
     plan_update,
     require_setter,
 )
-from hipgraphs.update.profiles import find_profile
+from hipgraphs.update.profiles import given
 from hipgraphs.update.verdict import Verdict
 
 _NO_STREAM = object()
@@ -58,13 +58,13 @@ class Executable(Launcher, Unique):
 
     _live: LiveGraph | None = None
     _busy = False
+    _never_launched = True
 
     def __init__(self, graph: Graph, device: Device | None = None, *, priorities: bool = False) -> None:
         snapshot = settled(snapshot_of(graph))
         self.device = device = discovery.device_for(snapshot, device)
-        self._priorities, self._profiles = bool(priorities), device.backend.profiles
-        if priorities:
-            self._profiles = tuple(find_profile(profile.name, True) for profile in self._profiles)
+        self._priorities = bool(priorities)
+        self._choose_profiles()
         self._lock, self._launches, self._stream = threading.RLock(), Launches(device), _NO_STREAM
         self._extents: Extents | None = None
         admit(snapshot, device)
@@ -188,6 +188,10 @@ class Executable(Launcher, Unique):
                 if outermost and self._connect_to(self._program):
                     self._arm(self._stream, self._launches.stream, self._launches.event_to_record or 0)
 
+    def _choose_profiles(self) -> None:
+        profiles = (given(profile, "priorities", self._priorities) for profile in self.device.backend.profiles)
+        self._profiles = tuple(given(profile, "never launched", self._never_launched) for profile in profiles)
+
     def _collect(self, live: LiveGraph) -> None:
         if replaced := self._pause(live):
             self._launches.retire(replaced)
@@ -203,6 +207,9 @@ class Executable(Launcher, Unique):
                 self._assign(live, values)
             self._program = self._program or self._instantiate(live.snapshot(), live.disabled)
             self._stream = _NO_STREAM
+            if self._never_launched:  # no launch can bypass this method before one has come through it
+                self._never_launched = False
+                self._choose_profiles()
             self._launches.launch(self._program, handle)
             self._stream = stream
             if isinstance(stream, Stream):
@@ -353,7 +360,7 @@ class Executable(Launcher, Unique):
 
 
 def _buffer_params(op: Op) -> list[tuple[object, str, int]]:
-    given = (
+    found = (
         (where, value) for where, value in given_to(op) if isinstance(value, Expression) and type(value.value) is Buffer
     )
-    return [(where, value.params[0].name, value.value.address) for where, value in given]
+    return [(where, value.params[0].name, value.value.address) for where, value in found]

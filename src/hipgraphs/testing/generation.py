@@ -58,6 +58,7 @@ class Dialect(NamedTuple):
     nested_setters: bool = True
     pageable_in_bodies: bool = True  # in a new graph; CUDA cannot instantiate one
     any_boxes: bool = True  # 2D and 3D copies of peer or scratch memory, which can crash HIP 7.2 with no update
+    device_side: bool = True  # CUDA's calls from device code, nodes that they can update, and device launch
 
 
 def seeded(seed: int, number: int) -> Draw:

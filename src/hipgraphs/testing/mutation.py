@@ -182,6 +182,23 @@ def _aimed(kind: str, feature: str, old: dict[str, Any], new: dict[str, Any]) ->
     return Mutation(_become(kind, **old | new), (), 1, (kind,), feature, True, _become(kind, **old))
 
 
+def _some_kernels(chance: int, **fields: tuple[Any, ...]) -> Edit:
+    """One kernel of the level, and each other once in `chance` times, gets one of each field's values."""
+
+    def edit(source: Generator, plan: Plan, holders: Holders) -> Plan:
+        for number, step in enumerate(source.shuffled(step for step in plan.steps if step.kind == "kernel")):
+            if not number or source.rarely(chance):
+                plan = plan.with_step(step._replace(**{name: source.pick(values) for name, values in fields.items()}))
+        return plan
+
+    return edit
+
+
+_recluster = _some_kernels(3, function=("grouped",), cluster=(0, 1, 2, 4))
+_call_from_device = _some_kernels(3, function=("mix", "spawn", "relaunch", "steer"))
+_make_updatable = _some_kernels(8, updatable=(True, False))
+
+
 def _any_retune(source: Generator, plan: Plan, holders: Holders) -> Plan:
     kinds = [step.kind for step in plan.steps if FIELDS[step.kind]]
     return _retune(source.pick(kinds))(source, plan, holders) if kinds else plan
@@ -199,6 +216,10 @@ MUTATIONS = (
     Mutation(_retune("kernel", "cooperative"), (Result.ATTRIBUTES_CHANGED,), 1, ("kernel",)),
     Mutation(_retune("kernel", "priority"), (), 1, ("kernel",)),
     Mutation(_retune("kernel", "cluster"), (), 1, ("kernel",), "clusters"),
+    Mutation(_recluster, (), 2, ("kernel",), "clusters", prepare=_recluster),
+    Mutation(_call_from_device, (), 1, ("kernel",), "device_side"),
+    Mutation(_call_from_device, (), 3, ("kernel",), "device_side", prepare=_call_from_device),
+    Mutation(_make_updatable, (), 1, ("kernel",), "device_side", prepare=_make_updatable),
     Mutation(_retune("kernel", "function", "block"), (), 2, ("kernel",)),
     Mutation(_retune("conditional", "mode"), (Result.NOT_SUPPORTED,), 1, ("conditional",), "conditionals"),
     Mutation(_change_bodies, (Result.NOT_SUPPORTED,), 1, ("conditional",), "conditionals"),
@@ -251,7 +272,18 @@ def random_update(draw: Draw, dialect: Dialect, max_nodes: int = 12, aim: Result
         new = mutated(source, mutation, new)
     if source.rarely(2):
         new = _new_values(source, new, ())
-    return Case(old, new, priorities=source.rarely(3), launched=source.rarely(3))
+    return _maybe_for_device(source, Case(old, new, priorities=source.rarely(3), launched=source.rarely(3)))
+
+
+def _maybe_for_device(source: Generator, case: Case) -> Case:
+    """Some of the cases whose old graph CUDA can instantiate for device launch."""
+    possible = not case.old.scratch and all(
+        step.kind in ("kernel", "memset", "memcpy", "child")
+        and step.function != "spawn"
+        and {step.memory, step.source}.isdisjoint(("pageable", "peer"))
+        for step in case.old.all_steps()
+    )
+    return case._replace(device_launch=source.dialect.device_side and possible and source.rarely(4))
 
 
 def mutated(source: Generator, mutation: Mutation, plan: Plan) -> Plan:
@@ -276,7 +308,12 @@ def random_change(draw: Draw, dialect: Dialect, max_nodes: int = 6) -> Case:
     where, level, step = source.pick(settable_steps(old, dialect))
     for _ in range(1 + source.draw(3)):
         step = retuned(source, step, source.pick(FIELDS[step.kind]), "conditional" in holders_of(old, where))
-    return Case(old, old.with_level(where, level.with_step(step)), step.slot, source.rarely(3), source.rarely(3))
+    if step.kind == "kernel" and dialect.device_side and source.rarely(4):
+        level = source.pick((_call_from_device, _make_updatable))(source, level, ())
+        old = old.with_level(where, level)
+        step = _call_from_device(source, Plan((level.step(step.slot),)), ()).steps[0]
+    new = old.with_level(where, level.with_step(step))
+    return _maybe_for_device(source, Case(old, new, step.slot, source.rarely(3), source.rarely(3)))
 
 
 def settable_steps(plan: Plan, dialect: Dialect) -> list[tuple[Where, Plan, Step]]:

@@ -20,7 +20,7 @@ from hipgraphs.testing.plans import Case
 from hipgraphs.update import hip_rules
 from hipgraphs.update.check import check_setter, check_update
 from hipgraphs.update.comparison import Profile
-from hipgraphs.update.profiles import find_profile
+from hipgraphs.update.profiles import find_profile, given
 from hipgraphs.update.result import UpdateResult
 from hipgraphs.update.verdict import Verdict
 
@@ -62,7 +62,12 @@ class Outcome(NamedTuple):
 def runnable_dialect(device: Device) -> Dialect:
     """What an `Executable` can run there."""
     return dialect_of(device)._replace(
-        conditionals=True, two_devices=False, nested_setters=True, pageable_in_bodies=False, any_boxes=True
+        conditionals=True,
+        two_devices=False,
+        nested_setters=True,
+        pageable_in_bodies=False,
+        any_boxes=True,
+        device_side=False,
     )
 
 
@@ -77,7 +82,8 @@ def dialect_of(device: Device) -> Dialect:
 
 
 def predict(case: Case, pair: Pair, driver: str, without: tuple[str, ...] = ()) -> Verdict:
-    profile: Profile = find_profile(driver, case.priorities)
+    profile: Profile = given(find_profile(driver, case.priorities), "device launch", case.device_launch)
+    profile = given(profile, "never launched", not case.launched)
     profile = raw.without(profile, *without) if without else profile
     if pair.path is None:
         return check_update(pair.old, pair.new, profile)
@@ -147,7 +153,11 @@ class Trial:
                 if not self._is_wrong_anyway(wanted):
                     return self.outcome(extent, f"memory: {which} raw executable differs from the CPU's at {place}")
                 extent = WRONG_ANYWAY
-        if self._all_rules and (place := first_difference(self._through_executable(), wanted)):
+        if (
+            self._all_rules
+            and not self.case.device_launch
+            and (place := first_difference(self._through_executable(), wanted))
+        ):
             return self.outcome(extent, f"executable: after the update it differs from the CPU's at {place}")
         return self.outcome(extent)
 

@@ -9,7 +9,7 @@ from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 from hipgraphs.update.comparison import Comparison, Profile
-from hipgraphs.update.profiles import find_profile
+from hipgraphs.update.profiles import find_profile, given
 from hipgraphs.update.rule import Finding
 from hipgraphs.update.verdict import Verdict
 
@@ -18,14 +18,22 @@ if TYPE_CHECKING:
 
 
 def check_update(
-    old: Graph | Any, new: Graph | Any, driver: str | Profile = "hip", *, priorities: bool = False
+    old: Graph | Any,
+    new: Graph | Any,
+    driver: str | Profile = "hip",
+    *,
+    priorities: bool = False,
+    device_launch: bool = False,
 ) -> Verdict:
     """What `driver` will answer when an executable made from `old` is updated with `new`. No GPU is needed.
 
     `old` may be an executable. `driver` is "cuda", "hip" (every released version), or a version such as "hip-7.2".
-    `priorities` is what was given to `instantiate`.
+    `priorities` is what was given to `instantiate`. `device_launch` is for an executable that your own code
+    instantiates with CUDA's flag of that name. Unless `old` is an executable, it is taken to have been launched.
     """
-    pair = Comparison(snapshot_of(old, "old"), snapshot_of(new, "new"), find_profile(driver, priorities))
+    profile = given(find_profile(driver, priorities), "device launch", device_launch)
+    profile = given(profile, "never launched", getattr(old, "_never_launched", False))
+    pair = Comparison(snapshot_of(old, "old"), snapshot_of(new, "new"), profile)
     return verdict_of(pair, pair.profile.walk(pair))
 
 
@@ -51,5 +59,5 @@ def check_setter(old: Snapshot, new: Snapshot, path: tuple[int, ...], profile: P
     """The verdict of the setter for the node at `path`, the only one in which the two graphs differ."""
     (old_level, index), (new_level, _) = old.locate(path), new.locate(path)
     in_conditional = len(path) > 1 and old.ops[path[0]].kind == "conditional"  # a child cannot hold one
-    level = Comparison(old_level, new_level, profile, path[:-1], path[:-1], in_conditional)
+    level = Comparison(old_level, new_level, profile, path[:-1], path[:-1], in_conditional, whole_old=old)
     return verdict_of(Comparison(old, new, profile, old_of=range(len(new.ops))), level.test(index, index, "setter"))

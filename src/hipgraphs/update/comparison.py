@@ -10,7 +10,7 @@ import attrs
 
 from hipgraphs.graph.nodes import KernelLaunch, Opaque
 from hipgraphs.graph.snapshot import Path, Snapshot
-from hipgraphs.update.rule import Call, Change, Finding, Rule
+from hipgraphs.update.rule import Call, Change, Finding, Rule, State
 
 UNPAIRED = -1
 
@@ -23,6 +23,7 @@ class Profile:
     vendor: str
     rules: tuple[Rule, ...]
     walk: Callable[[Comparison], Iterator[Finding]]
+    states: frozenset[State] = frozenset()
 
     @cached_property
     def active(self) -> frozenset[Rule]:
@@ -52,6 +53,7 @@ class Comparison:
     in_conditional: bool = False
     old_of: Sequence[int] = ()
     inner: dict[int, list[Comparison]] = attrs.field(factory=dict)
+    whole_old: Snapshot = attrs.field(default=attrs.Factory(lambda self: self.old, takes_self=True), kw_only=True)
 
     def suspects(self) -> Sequence[int]:
         """For equal wiring: the positions where a rule could apply. None does to a kernel's arguments alone."""
@@ -68,9 +70,12 @@ class Comparison:
         conditional = self.in_conditional or self.new.ops[new].kind == "conditional"
         pairs = zip(self.old.body_paths(old), self.new.body_paths(new), strict=False)
         self.inner[new] = [
-            Comparison(a, b, self.profile, self.old_prefix + old_step, self.new_prefix + new_step, conditional)
+            Comparison(
+                a, b, self.profile, self.old_prefix + old_step, self.new_prefix + new_step, conditional,
+                whole_old=self.whole_old,
+            )
             for (old_step, a), (new_step, b) in pairs
-        ]
+        ]  # fmt: skip
         return self.inner[new]
 
     def test(self, old: int, new: int, call: Call = "update") -> list[Finding]:
@@ -82,7 +87,9 @@ class Comparison:
             finding
             for rule in self.profile.tests.get((call, after.kind), ())
             if (self.in_conditional or not rule.only_in_conditional) and (self.new_prefix or not rule.only_nested)
-            if rule.test and (changes := rule.test(before, after))
+            if rule.test
+            and (changes := rule.test(before, after))
+            and not (rule.waived_by and rule.waived_by(self.whole_old))
             for finding in self.at_node(rule, old, new, changes)
         ]
 

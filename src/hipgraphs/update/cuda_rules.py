@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from hipgraphs.graph.nodes import Conditional, KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.kernels.attributes import ATTRIBUTES
+from hipgraphs.kernels.device_calls import DYNAMIC_PARALLELISM, GRAPH_LAUNCH, NODE_UPDATE
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.update.result import UpdateResult as Result
 from hipgraphs.update.rule import BOTH_CALLS, Change, RuleBook, changed, changed_fields
@@ -13,10 +15,14 @@ from hipgraphs.update.sameness import field_changes
 
 BOOK = RuleBook("cuda", ("cuda",), "measured on driver 580.178.04")
 DOCUMENTED = "documented; the code is not measured"
-SEEN_ONCE = "seen on driver 580.178.04, and in ml-explore/mlx pull 2813; kernels that ignore their cluster run right"
 ALIGN = "If the graphs differ only in the order they were built, hipgraphs.align(old, new) fixes this."
 ANEW = "Instantiate the new graph."
+_NO_CLUSTER = {None, (1, 1, 1)}
 
+DEVICE_UPDATABLE = BOOK.add(
+    "device-updatable", Result.ERROR, "Neither graph may have a kernel node that the device can update.",
+    "Change its nodes one by one, or instantiate the new graph.",
+)  # fmt: skip
 NODE_COUNT = BOOK.add(
     "node-count", Result.TOPOLOGY_CHANGED, "The graphs must have the same number of nodes.",
     "Keep optional nodes in both graphs and disable them, or instantiate the new graph.",
@@ -36,6 +42,32 @@ KERNEL_DEVICE = BOOK.add(
 
 
 @BOOK.on(
+    "kernel", Result.UNSUPPORTED_FUNCTION_CHANGE,
+    "A kernel that launches kernels (dynamic parallelism) can only replace one that does.", ANEW, calls=BOTH_CALLS,
+)  # fmt: skip
+def dynamic_parallelism(old: Any, new: Any) -> list[Change]:
+    return _gained(old, new, DYNAMIC_PARALLELISM)
+
+
+@BOOK.on(
+    "kernel", Result.UNSUPPORTED_FUNCTION_CHANGE,
+    "A kernel that updates graph nodes can only replace one that does.", ANEW, calls=BOTH_CALLS,
+)  # fmt: skip
+def node_update(old: Any, new: Any) -> list[Change]:
+    return _gained(old, new, NODE_UPDATE)
+
+
+@BOOK.on(
+    "kernel", Result.UNSUPPORTED_FUNCTION_CHANGE,
+    "A kernel that launches graphs needs an executable that has such a kernel, or that is for device launch.", ANEW,
+    calls=BOTH_CALLS, not_when="device launch",
+    waived_by=lambda graph: any(GRAPH_LAUNCH in op.kernel.device_calls for op in kernel_launches(graph)),
+)  # fmt: skip
+def graph_launch(old: Any, new: Any) -> list[Change]:
+    return _gained(old, new, GRAPH_LAUNCH)
+
+
+@BOOK.on(
     "kernel", Result.ATTRIBUTES_CHANGED, "A kernel cannot become cooperative, or stop being so.",
     "Launch both kernels the same way, or instantiate the new graph.",
 )  # fmt: skip
@@ -46,18 +78,26 @@ def cooperative(old: Any, new: Any) -> list[Change]:
 @BOOK.on(
     "kernel", Result.ATTRIBUTES_CHANGED,
     "In an executable that uses its nodes' priorities, a kernel's priority is fixed.",
-    "Keep the priority, or instantiate without priorities=True.",
+    "Keep the priority, or instantiate without priorities=True.", only_when="priorities",
 )  # fmt: skip
 def priority(old: Any, new: Any) -> list[Change]:
     return _config_changes(old, new, "priority")
 
 
 @BOOK.on(
-    "kernel", None, "A new cluster size is accepted, but the kernel does not run with it correctly.",
-    "Keep the cluster size, or instantiate the new graph.", evidence=SEEN_ONCE,
+    "kernel", None, "Once an executable has been launched, a new cluster size is accepted, and the old one stays.",
+    "Keep the cluster size, or instantiate the new graph.", not_when="never launched",
 )  # fmt: skip
 def cluster(old: Any, new: Any) -> list[Change]:
     return _config_changes(old, new, "cluster")
+
+
+@BOOK.on(
+    "kernel", None, "Even before the first launch, a kernel that loses its cluster size keeps the old one.",
+    "Give it cluster=1, or instantiate the new graph.", only_when="never launched",
+)  # fmt: skip
+def cluster_dropped(old: Any, new: Any) -> list[Change]:
+    return [change for change in _config_changes(old, new, "cluster") if change.new is None]
 
 
 @BOOK.on(
@@ -198,7 +238,20 @@ DEPENDENCY_ORDER = BOOK.add(
 def _config_changes(old: Any, new: Any, *fields: str) -> list[Change]:
     if type(new) is not KernelLaunch or (old.config.attributes == new.config.attributes and "grid" not in fields):
         return []
-    return [change for change in field_changes(old, new) if change.field in fields]
+    changes = (change for change in field_changes(old, new) if change.field in fields)
+    return [change for change in changes if change.field != "cluster" or {change.old, change.new} != _NO_CLUSTER]
+
+
+def _gained(old: Any, new: Any, call: str) -> list[Change]:
+    if type(new) is not KernelLaunch or call not in new.kernel.device_calls or call in old.kernel.device_calls:
+        return []
+    return [Change("kernel", old.kernel, new.kernel)]
+
+
+def kernel_launches(graph: Snapshot) -> list[KernelLaunch]:
+    """At any depth."""
+    own = [op for op in graph.ops if type(op) is KernelLaunch]
+    return own + [op for body in dict.fromkeys(graph.bodies) for op in kernel_launches(body)]
 
 
 def _device_change(side: str, old: Buffer, new: Buffer) -> list[Change]:

@@ -19,6 +19,10 @@ def walk(pair: Comparison, first: tuple[int, int] = (0, 0)) -> Iterator[Finding]
     """`first` is the number of the first conditional node at this level of each graph."""
     old, new = pair.old, pair.new
     numbers = _numbered(old, first[0]), _numbered(new, first[1])
+    if not pair.new_prefix:
+        counts = [sum(op.config.device_updatable for op in rules.kernel_launches(graph)) for graph in (old, new)]
+        if any(counts):
+            yield from pair.at_graph(rules.DEVICE_UPDATABLE, "device-updatable nodes", *counts)
     if len(old.ops) != len(new.ops):
         yield from pair.at_graph(rules.NODE_COUNT, "nodes", len(old.ops), len(new.ops))
     elif same_wiring(old, new):
@@ -59,7 +63,7 @@ def _pair_from_exits(pair: Comparison, numbers: _Numbers) -> Iterator[Finding]:
     for index in queue:
         before = old_of[index]
         a, b, old_source, source = old_ops[before], new_ops[index], old_sole[before], new_sole[index]
-        alike = type(a) is KernelLaunch is type(b) and a.config is b.config and not moved
+        alike = type(a) is KernelLaunch is type(b) and a.config is b.config and not (moved or b.kernel.device_calls)
         if alike and not has_kinds and old_source >= 0 <= source and old_of[source] == UNPAIRED == new_of[old_source]:
             old_of[source], new_of[old_source] = old_source, source  # most nodes: a kernel after one other node
             queue.append(source)

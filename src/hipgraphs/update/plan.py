@@ -87,7 +87,9 @@ def can_patch(changes: Changes, profiles: Sequence[Profile]) -> bool:
 def require_setter(graph: Callable[[], Snapshot], path: Path, old: Op, new: Op, profiles: Sequence[Profile]) -> None:
     """Raises `UpdateError` unless there is a sound setter for the change. Only then is the graph looked at."""
     for profile in (profile for profile in profiles if not setter_is_sound(old, new, profile, nested=False)):
-        raise UpdateError(check_setter(before := graph(), before.replaced({path: new}), path, profile))
+        verdict = check_setter(before := graph(), before.replaced({path: new}), path, profile)
+        if not verdict.safe or type(old) is not type(new):  # the rest of the graph can lift a rule
+            raise UpdateError(verdict)
 
 
 def has_no_setter(op: Op) -> bool:

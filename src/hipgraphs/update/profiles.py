@@ -9,7 +9,7 @@ import warnings
 from hipgraphs.errors import ArgumentError, DriverWarning, GraphError
 from hipgraphs.update import cuda_rules, cuda_walk, hip_rules, hip_walk
 from hipgraphs.update.comparison import Profile
-from hipgraphs.update.rule import Rule
+from hipgraphs.update.rule import Rule, State
 
 RULES = (*cuda_rules.BOOK.rules, *hip_rules.BOOK.rules)
 VENDORS = ("cuda", "hip")
@@ -25,11 +25,16 @@ def _in_every_release(rule: Rule) -> bool:
     return any(name in rule.drivers for name in hip_rules.RELEASED[: 1 if rule.code else None])
 
 
-_CUDA_WITH_PRIORITIES = Profile("cuda", "cuda", tuple(cuda_rules.BOOK.rules), cuda_walk.walk)
+@functools.cache
+def _cuda(states: frozenset[State]) -> Profile:
+    rules = (
+        rule for rule in cuda_rules.BOOK.rules if rule.only_when in (None, *states) and rule.not_when not in states
+    )
+    return Profile("cuda", "cuda", tuple(rules), cuda_walk.walk, states)
+
+
 PROFILES = {
-    "cuda": Profile(
-        "cuda", "cuda", tuple(r for r in cuda_rules.BOOK.rules if r is not cuda_rules.priority), cuda_walk.walk
-    ),
+    "cuda": _cuda(frozenset()),
     "hip": Profile("hip", "hip", tuple(filter(_in_every_release, RULES)), hip_walk.walk),
     **{name: _hip(name) for name in hip_rules.RELEASED + hip_rules.DEVELOPMENT},
 }
@@ -42,7 +47,12 @@ def find_profile(driver: object, priorities: bool = False) -> Profile:
     if not isinstance(driver, str):
         raise ArgumentError(f'driver is a name such as "cuda" or "hip-7.2", not {type(driver).__name__}')
     profile = PROFILES.get(driver) or _nearest(driver)
-    return _CUDA_WITH_PRIORITIES if priorities and profile.vendor == "cuda" else profile
+    return given(profile, "priorities", priorities)
+
+
+def given(profile: Profile, state: State, holds: bool = True) -> Profile:
+    """The profile for an executable of which `state` holds. Only CUDA's rules depend on one."""
+    return _cuda(profile.states | {state}) if holds and profile.vendor == "cuda" else profile
 
 
 def is_measured(vendor: str, version: tuple[int, int]) -> bool:

@@ -7,11 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
-from hipgraphs.graph.snapshot import Path
+from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.result import UpdateResult
 
 Call = Literal["update", "setter"]
 """The driver's whole-graph update, or its setter for one node."""
+
+State = Literal["priorities", "device launch", "never launched"]
+"""What can be true of an executable, and does not show in its graph."""
 
 BOTH_CALLS: tuple[Call, ...] = ("update", "setter")
 
@@ -44,6 +47,10 @@ class Rule:
     even_if_refused: bool = False
     only_in_conditional: bool = False
     only_nested: bool = False
+    only_when: State | None = None
+    not_when: State | None = None
+    waived_by: Callable[[Snapshot], bool] | None = None
+    """Whether something elsewhere in the old graph lifts the rule."""
 
     def __repr__(self) -> str:
         return f"<rule {self.id}>"

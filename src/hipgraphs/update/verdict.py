@@ -7,8 +7,9 @@ from functools import cached_property
 import attrs
 
 from hipgraphs import hooks
-from hipgraphs.graph.nodes import Opaque
+from hipgraphs.graph.nodes import KernelLaunch, Opaque
 from hipgraphs.graph.snapshot import Node, Path, Snapshot
+from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.update.align import aligned
 from hipgraphs.update.comparison import UNPAIRED, Comparison
 from hipgraphs.update.counterparts import surplus
@@ -110,4 +111,10 @@ def unknowns_of(graph: Snapshot) -> list[str]:
     if Opaque in graph.op_types:
         kinds = dict.fromkeys(op.kind for op in graph.ops if isinstance(op, Opaque))
         found += [f"the parameters of {kind} nodes, which hipgraphs does not model" for kind in kinds]
+    kernels = dict.fromkeys(op.kernel for op in graph.ops if type(op) is KernelLaunch and op.kernel.device_calls)
+    found += [
+        f"whether kernel {kernel.name!r} itself makes the calls that its code names ({', '.join(kernel.device_calls)})"
+        for kernel in kernels
+        if type(kernel) is Kernel
+    ]
     return found + [unknown for body in dict.fromkeys(graph.bodies) for unknown in unknowns_of(body)]

@@ -131,6 +131,7 @@ class CudaBackend(GpuBackend):
 
     def update_executable(self, executable: int, graph: int) -> tuple[int, int, int, int]:
         status = self.c_status("GraphExecUpdate", executable, graph, info := abi.CudaUpdateInfo())
+        status = abi.Status.UPDATE_FAILED if status in (1, 801) and info.code else status
         return status, info.code, info.node, info.from_node
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> GpuProgram:

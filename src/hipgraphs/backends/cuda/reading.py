@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from hipgraphs.backends import abi
+from hipgraphs.backends.cuda.device_calls import device_calls
 from hipgraphs.backends.gpu.batches import block_in
 from hipgraphs.backends.gpu.graph_memory import CopySide
 from hipgraphs.backends.gpu.lowering import ImportedGraph, OwnedGraph
@@ -22,11 +23,14 @@ from hipgraphs.formats.dumps import from_dump
 from hipgraphs.graph.nodes import Alloc, Opaque
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import EDGE_KINDS, Snapshot
+from hipgraphs.kernels.attributes import ATTRIBUTES, DEVICE_UPDATABLE
+from hipgraphs.kernels.device_calls import DeviceCalls
 from hipgraphs.kernels.imported import ImportedKernel, check_signature
 
 _SIDES: dict[int, Any] = {number: side for side, number in abi.MEMORY_TYPES.items()}
 _KINDS_OF_EDGE = {bytes(abi.CudaEdgeData(port, 0, type_)): kind for kind, (type_, port) in EDGE_KINDS.items()}
 _defaults: dict[ImportedKernel, bytes] = {}
+_calls: dict[tuple[int, str], DeviceCalls | None] = {}
 
 
 class CudaReader(GraphReader):
@@ -116,7 +120,11 @@ class CudaReader(GraphReader):
         (layout,), stated = backend.layouts(function, symbol), self.stated(symbol, function)
         if stated is not None:
             check_signature(stated, symbol, layout, offsets=False)
-        return interned(symbol, stated, function, None, "cuda", layout)
+        if (function, symbol) not in _calls:
+            _calls[function, symbol] = device_calls(backend, params)
+        if (calls := _calls[function, symbol]) is None:
+            self.note("whether some kernels launch kernels or graphs, or update nodes, which CUDA would not tell")
+        return interned(symbol, stated, function, None, "cuda", layout, 0, calls or ())
 
     def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
         unlisted = not pointers and block_in(extra, self.backend.end_mark)
@@ -128,9 +136,9 @@ class CudaReader(GraphReader):
         if ((params["context"] != 0) & (params["context"] != self.backend.context)).any():
             self.note("kernels in another context than the device's primary one")
             self._as_modelled = False
-        if self.attribute(nodes, abi.ATTRIBUTE_DEVICE_UPDATABLE, 4).any():
-            self.note("kernels that the device can update: CUDA updates no graph with one, and here they are plain")
-            self._as_modelled = False
+        if self.attribute(nodes, *ATTRIBUTES[DEVICE_UPDATABLE][:2]).any():
+            self.note("what the device has changed in the kernels that it can update")
+            self._as_modelled = False  # such a graph has one executable at a time
 
     def defaults(self, kernel: ImportedKernel, params: Any) -> bytes:
         """They depend on the GPU and the function."""

@@ -42,7 +42,7 @@ from hipgraphs.graph.op import Op
 from hipgraphs.graph.pointers import could_be_pointers
 from hipgraphs.graph.snapshot import Snapshot, new_nodes
 from hipgraphs.graph.source import Addresses, Source
-from hipgraphs.kernels.attributes import ATTRIBUTES, Attributes
+from hipgraphs.kernels.attributes import ATTRIBUTES, DEVICE_UPDATABLE, Attributes
 from hipgraphs.kernels.demangle import declaration_of
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.signature import POINTER_SIZE, Layout, Signature
@@ -287,7 +287,7 @@ def _attributes(names: tuple[str, ...], data: bytes, defaults: bytes) -> tuple[A
         value, default, end = data[end : end + row.size], defaults[end : end + row.size], end + row.size
         if any(value) if row.code else value != (default or bytes(row.size)):
             found.append((name, row.unpacked(value)))
-            if not row.code and (name, value[0]) != abi.AS_ANY_CAPTURE:
+            if not row.code and name != DEVICE_UPDATABLE and (name, value[0]) != abi.AS_ANY_CAPTURE:
                 unknowns[f"the {name} of kernels, which is instantiated, but which no rule checks"] = None
     return tuple(found), unknowns
 

@@ -1,0 +1,73 @@
+"""Kernels that call CUDA's runtime, and nodes that they can update, as nvcc builds and another library captures them."""
+
+import shutil
+import subprocess
+
+import pytest
+
+import hipgraphs as hg
+from tests.interop.driver_calls import call, create, driver_verdict, foreign_capture, nodes_of, predicted
+
+pytestmark = pytest.mark.cuda
+
+SOURCE = """
+#define KERNEL(name) extern "C" __global__ void name()
+__device__ volatile bool never;
+__global__ void child() {}
+KERNEL(plain) {}
+KERNEL(spawn) { if (never) child<<<1, 1>>>(); }
+KERNEL(relaunch) { if (never) cudaGraphLaunch(cudaGetCurrentGraphExec(), cudaStreamGraphTailLaunch); }
+KERNEL(steer) { if (never) cudaGraphKernelNodeSetEnabled(nullptr, false); }
+"""
+CALLS = {"plain": (), "spawn": ("dynamic parallelism",), "relaunch": ("graph launch",), "steer": ("node update",)}
+
+
+@pytest.fixture(scope="module")
+def capture(cuda, tmp_path_factory):
+    if not shutil.which("nvcc"):
+        pytest.skip("it needs nvcc, to link dynamic parallelism")
+    folder, stream = tmp_path_factory.mktemp("device_side"), cuda.stream()
+    (folder / "k.cu").write_text(SOURCE)
+    for step in ("-dc k.cu -o k.o", "-dlink -cubin k.o -o k.cubin"):
+        subprocess.run(["nvcc", f"-arch={cuda.backend.arch}", *step.split()], cwd=folder, check=True)
+    module = create(cuda, "ModuleLoadData", (folder / "k.cubin").read_bytes())
+
+    def captured(name):
+        function = create(cuda, "ModuleGetFunction", module, name.encode())
+        with foreign_capture(cuda, stream) as result:
+            call(cuda, "LaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, stream.handle, None, None)
+        return result[0]
+
+    return captured
+
+
+def test_import_finds_each_kernels_calls_and_a_file_keeps_them(cuda, capture, tmp_path):
+    sources = {name: capture(name) for name in CALLS}
+    graphs = {name: hg.import_graph(source.handle, cuda) for name, source in sources.items()}
+    assert {name: graph[0].op.kernel.device_calls for name, graph in graphs.items()} == CALLS
+    for name, graph in graphs.items():
+        graph.save(tmp_path / f"{name}.json")
+    for old in CALLS:
+        for new in CALLS:
+            verdict = hg.check_update(*(hg.load(tmp_path / f"{name}.json") for name in (old, new)), "cuda")
+            assert predicted(verdict) == driver_verdict(cuda, sources[old].handle, sources[new].handle)
+    with graphs["plain"].instantiate(cuda) as exe:
+        for name in ("spawn", "relaunch", "steer"):
+            assert exe.become(graphs[name]).method == "instantiate"
+            exe.launch()
+        cuda.synchronize()
+
+
+def test_a_device_updatable_node_is_imported_as_one(cuda, capture):
+    plain, updatable = capture("plain"), capture("plain")
+    call(cuda, "GraphKernelNodeSetAttribute", nodes_of(cuda, updatable.handle)[0], 13, b"\1".ljust(64, b"\0"))
+    old, new = (hg.import_graph(source.handle, cuda) for source in (plain, updatable))
+    verdict = hg.check_update(old, new, "cuda")
+    assert verdict.refusal.rule.id == "cuda.device-updatable"
+    assert predicted(verdict) == driver_verdict(cuda, plain.handle, updatable.handle)
+    with new.instantiate(cuda) as first, new.instantiate(cuda) as second:
+        assert first.become(old).method == "instantiate"
+        second.change(new[0], grid=2)
+        first.launch()
+        second.launch()
+        cuda.synchronize()
