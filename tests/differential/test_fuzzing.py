@@ -1,6 +1,8 @@
 """The checker against each real driver, on seeded random cases, and against NVIDIA's recorded answers."""
 
 import functools
+import json
+import lzma
 import os
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from hipgraphs.testing.reproducer import script, shrunk
 from hipgraphs.update.profiles import RULES
 from tests.differential.witnesses import WITNESSES
 
-CORPUS = Path(__file__).parent / "data" / "cuda.jsonl.xz"
+CORPORA = [Path(__file__).parent / "data" / name for name in ("cuda.jsonl.xz", "cuda_device_side.jsonl.xz")]
 RECORDED_REFUSALS = [
     rule.id for rule in RULES if rule.drivers == ("cuda",) and rule.code and WITNESSES[rule.id].without
 ]
@@ -37,7 +39,8 @@ def test_the_driver_agrees_with_the_checker(worker, effort):
 @functools.cache
 def replayed():
     """Each recorded case, with the checker's verdict."""
-    cases = ((case, build_pair(case, arena_on(None)), answer) for case, answer in read_corpus(CORPUS))
+    recorded = (entry for corpus in CORPORA for entry in read_corpus(corpus))
+    cases = ((case, build_pair(case, arena_on(None)), answer) for case, answer in recorded)
     return [(case, pair, answer, trial.predict(case, pair, "cuda")) for case, pair, answer in cases]
 
 
@@ -45,8 +48,8 @@ def test_the_checker_gives_every_answer_recorded_on_nvidia():
     wrong = [
         (case, answer) for case, _, answer, verdict in replayed() if trial.expected_answer(case, verdict) != answer
     ]
-    assert (len(replayed()), wrong[:3]) == (5000, [])
-    assert CORPUS.stat().st_size < 500_000
+    assert (len(replayed()), wrong[:3]) == (5000 + 3676, [])
+    assert sum(corpus.stat().st_size for corpus in CORPORA) < 500_000
 
 
 @pytest.mark.parametrize("id", RECORDED_REFUSALS)
@@ -56,3 +59,14 @@ def test_the_recorded_answers_need_each_measured_refusal(id):
         trial.expected_answer(case, trial.predict(case, pair, "cuda", (id,))) != answer
         for case, pair, answer, _ in decided
     )
+
+
+def test_the_cluster_hazards_are_exactly_the_recorded_launches_that_went_wrong():
+    with lzma.open(CORPORA[1], "rt") as file:
+        entries = zip(map(json.loads, file), replayed()[5000:], strict=True)
+        launches = [(entry["ran_right"], verdict) for entry, (*_, verdict) in entries if "ran_right" in entry]
+    for ran_right, verdict in launches:
+        stale = [hazard.at for hazard in verdict.hazards if hazard.rule.id.startswith("cuda.cluster")]
+        surely_run = [path for path in stale if verdict.comparison.new.ops[path[0]].kind != "conditional"]
+        assert not surely_run if ran_right else stale
+    assert (len(launches), sum(not ran_right for ran_right, _ in launches)) == (1016, 133)

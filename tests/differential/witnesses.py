@@ -60,6 +60,7 @@ def nested(kind, old, new):
 TOPOLOGY, PARAMETERS = Result.TOPOLOGY_CHANGED, Result.PARAMETERS_CHANGED
 PINNED, PEER, ROWS = {"memory": "pinned"}, {"memory": "peer"}, {"height": 2}
 FUNCTION = Result.UNSUPPORTED_FUNCTION_CHANGE
+RELAUNCH = step("kernel", function="relaunch")
 PAIRED = {"function": "grouped", "grid": 8, "cluster": 2}
 PITCHED = {"memory": "pitched", "height": 2}
 MORE_NODES = Case(plan("kernel"), plan("kernel", "kernel"))
@@ -85,7 +86,16 @@ WITNESSES = {
     "cuda.priority": Witness(Result.ATTRIBUTES_CHANGED, one("kernel", {}, {"priority": -1}, priorities=True)),
     "cuda.cluster": Witness(HAZARD, one("kernel", PAIRED, PAIRED | {"cluster": 4}, launched=True), MEMORY),
     "cuda.cluster-dropped": Witness(HAZARD, one("kernel", PAIRED, PAIRED | {"cluster": 0}), MEMORY),
-    "cuda.device-updatable": Witness(Result.ERROR, one("kernel", {}, {"updatable": True})),
+    "cuda.device-updatable": Witness(Result.NOT_SUPPORTED, one("kernel", {}, {"updatable": True})),
+    "cuda.nested-updatable": Witness(
+        HAZARD, nested("child", *[[step("kernel", function="nothing", updatable=True)]] * 2), ("crash",)
+    ),
+    "cuda.body-graph-launch": Witness(
+        HAZARD, Case(*(plan(RELAUNCH, holder("conditional", inner)) for inner in ("kernel", RELAUNCH))), None
+    ),
+    "cuda.device-launch-pageable": Witness(
+        PARAMETERS, one("memcpy", PINNED, {"memory": "pageable"}, device_launch=True)
+    ),
     "cuda.dynamic-parallelism": Witness(FUNCTION, one("kernel", {}, {"function": "spawn"})),
     "cuda.node-update": Witness(FUNCTION, one("kernel", {}, {"function": "steer"})),
     "cuda.graph-launch": Witness(FUNCTION, one("kernel", {}, {"function": "relaunch"})),

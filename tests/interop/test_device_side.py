@@ -1,4 +1,4 @@
-"""Kernels that call CUDA's runtime, and nodes that they can update, as nvcc builds and another library captures them."""
+"""Kernels that call CUDA's runtime or fix their cluster size, and device-updatable nodes, as others capture them."""
 
 import shutil
 import subprocess
@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import hipgraphs as hg
+from hipgraphs.errors import CaptureWarning
 from tests.interop.driver_calls import call, create, driver_verdict, foreign_capture, nodes_of, predicted
 
 pytestmark = pytest.mark.cuda
@@ -15,6 +16,7 @@ SOURCE = """
 __device__ volatile bool never;
 __global__ void child() {}
 KERNEL(plain) {}
+extern "C" __global__ void __cluster_dims__(2) paired() {}
 KERNEL(spawn) { if (never) child<<<1, 1>>>(); }
 KERNEL(relaunch) { if (never) cudaGraphLaunch(cudaGetCurrentGraphExec(), cudaStreamGraphTailLaunch); }
 KERNEL(steer) { if (never) cudaGraphKernelNodeSetEnabled(nullptr, false); }
@@ -35,7 +37,7 @@ def capture(cuda, tmp_path_factory):
     def captured(name):
         function = create(cuda, "ModuleGetFunction", module, name.encode())
         with foreign_capture(cuda, stream) as result:
-            call(cuda, "LaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, stream.handle, None, None)
+            call(cuda, "LaunchKernel", function, 2, 1, 1, 1, 1, 1, 0, stream.handle, None, None)
         return result[0]
 
     return captured
@@ -46,7 +48,7 @@ def test_import_finds_each_kernels_calls_and_a_file_keeps_them(cuda, capture, tm
     graphs = {name: hg.import_graph(source.handle, cuda) for name, source in sources.items()}
     assert {name: graph[0].op.kernel.device_calls for name, graph in graphs.items()} == CALLS
     for name, graph in graphs.items():
-        graph.save(tmp_path / f"{name}.json")
+        hg.save(graph, tmp_path / f"{name}.json")
     for old in CALLS:
         for new in CALLS:
             verdict = hg.check_update(*(hg.load(tmp_path / f"{name}.json") for name in (old, new)), "cuda")
@@ -65,9 +67,19 @@ def test_a_device_updatable_node_is_imported_as_one(cuda, capture):
     verdict = hg.check_update(old, new, "cuda")
     assert verdict.refusal.rule.id == "cuda.device-updatable"
     assert predicted(verdict) == driver_verdict(cuda, plain.handle, updatable.handle)
-    with new.instantiate(cuda) as first, new.instantiate(cuda) as second:
+    with pytest.warns(CaptureWarning, match="the source's nodes"):
+        first, second = new.instantiate(cuda), new.instantiate(cuda)
+    with first, second:
         assert first.become(old).method == "instantiate"
-        second.change(new[0], grid=2)
+        second.change(new[0], grid=4)
         first.launch()
         second.launch()
         cuda.synchronize()
+
+
+def test_import_finds_a_cluster_size_in_the_code_and_breaks_no_capture(cuda, capture):
+    sources = capture("paired"), capture("plain")
+    stream = cuda.stream()
+    with foreign_capture(cuda, stream):  # its end raises if it was broken
+        old, new = (hg.import_graph(source.handle, cuda) for source in sources)
+    assert [hazard.changes for hazard in hg.check_update(old, new, "cuda").hazards] == [(("cluster", (2, 1, 1), None),)]

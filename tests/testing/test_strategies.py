@@ -15,7 +15,8 @@ from hipgraphs.testing.plans import case_from_json, case_to_json
 from hipgraphs.testing.strategies import KINDS
 from hipgraphs.testing.variants import CHANGES
 from hipgraphs.testing.worker import Numbered
-from hipgraphs.update.profiles import RULES
+from hipgraphs.update.profiles import RULES, find_profile
+from hipgraphs.update.profiles import given as given_state
 from tests.runtime.kernels import axpy
 
 DRIVERS = ("cuda", "hip-6.3", "hip-7.2", "hip-dev")
@@ -34,31 +35,32 @@ def test_the_generator_reaches_every_rule():
     assert not missing
 
 
-def update_verdict(pair, driver):
-    return hg.check_update(*pair, driver, priorities=True)
+def update_verdicts(pair, driver):
+    unlaunched = given_state(find_profile(driver), "never launched")
+    return hg.check_update(*pair, driver, priorities=True), hg.check_update(*pair, unlaunched, device_launch=True)
 
 
-def setter_verdict(example, driver):
+def setter_verdicts(example, driver):
     graph, name, changes = example
-    return hg.check_change(graph, name, driver=driver, **changes)
+    return [hg.check_change(graph, name, driver=driver, **changes)]
 
 
 @pytest.mark.skipif(not os.environ.get("CI"), reason="it is slow, and runs when $CI is set")
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
-    ("examples", "verdict_of", "rules"),
+    ("examples", "verdicts_of", "rules"),
     [
-        (testing.graph_pairs(max_nodes=4), update_verdict, [rule for rule in RULES if "update" in rule.calls]),
-        (testing.node_changes(), setter_verdict, [rule for rule in RULES if "update" not in rule.calls]),
+        (testing.graph_pairs(max_nodes=4), update_verdicts, [rule for rule in RULES if "update" in rule.calls]),
+        (testing.node_changes(), setter_verdicts, [rule for rule in RULES if "update" not in rule.calls]),
     ],
     ids=["updates", "setters"],
 )
-def test_the_public_strategies_reach_every_rule(examples, verdict_of, rules):
+def test_the_public_strategies_reach_every_rule(examples, verdicts_of, rules):
     missing = {rule.id for rule in rules}
 
     def all_reached(example):
         for driver in DRIVERS:
-            missing.difference_update(trial.rule_ids(verdict_of(example, driver)))
+            missing.difference_update(*map(trial.rule_ids, verdicts_of(example, driver)))
         return not missing
 
     # A few thousand do. Hypothesis draws on the constants of whatever is imported, so a seed does not fix the number.

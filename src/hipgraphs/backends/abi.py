@@ -33,6 +33,7 @@ class Status(IntEnum):
     NOT_READY = 600
     CAPTURE_INVALIDATED = 901
     CAPTURE_UNJOINED = 904
+    NOT_SUPPORTED = 801
     CAPTURE_IMPLICIT = 906
     UPDATE_FAILED = 910
 
@@ -59,6 +60,7 @@ EVENT_DISABLE_TIMING = 2
 HOST_ALLOC_PORTABLE = MEM_ATTACH_GLOBAL = 1
 ALLOCATION_PINNED = LOCATION_DEVICE = 1
 INSTANTIATE_DEVICE_LAUNCH, INSTANTIATE_USE_NODE_PRIORITY = 4, 8
+POINTER_CONTEXT = 1
 EXTRA_BUFFER, EXTRA_SIZE = 1, 2
 """The keys of a launch's `extra` list."""
 ATTRIBUTE_VALUE_BYTES = 64
@@ -75,6 +77,7 @@ CONDITIONAL_MODES = {"if": 0, "while": 1, "switch": 2}
 class FunctionAttribute(IntEnum):
     MAX_THREADS = 0
     MAX_DYNAMIC_SHARED = 8
+    CLUSTER_WIDTH = 11  # then its height and its depth
     NON_PORTABLE_CLUSTERS = 14
 
 
@@ -96,7 +99,9 @@ class DumpFlag(IntEnum):
 
 Extra = struct(buffer_key=u64, buffer=u64, size_key=u64, size_at=u64, end=u64, size=u64)
 HostParams = struct(function=u64, data=u64)
-AllocParams = struct(type=u32, handle_types=u32, location=u32, ordinal=u32, rest=u8 * 88, nbytes=u64, address=u64)
+AllocParams = struct(
+    type=u32, handle_types=u32, location=u32, ordinal=u32, rest=u8 * 80, peers=u64, nbytes=u64, address=u64
+)
 
 CudaKernelParams = struct(
     function=u64, grid=u32 * 3, block=u32 * 3, shared=u32, pointers=u64, extra=u64, kernel=u64, context=u64

@@ -176,7 +176,10 @@ class _Reader:
             PROCESS.claim(("kernels", name), (numbered(name, instance), 0), instance)
             stated = members.take_list("device_calls", str, default=())
             calls = tuple(_one_of(call, DEVICE_CALLS, "device call") for call in stated)
-            return ImportedKernel(numbered(name, instance), signature, max_threads=bound, device_calls=calls)
+            cluster = members.take_list("cluster", int, 3, None)
+            return ImportedKernel(
+                numbered(name, instance), signature, max_threads=bound, device_calls=calls, fixed_cluster=cluster
+            )
 
     def _level(self, entry: Any, place: str = "") -> Snapshot:
         self._depth += 1

@@ -253,7 +253,8 @@ class _Writer:
         name, number, code = unnumbered(kernel.name), 0, dict[str, Any]()
         if isinstance(kernel, ImportedKernel):
             number = self._identities.number(("kernels", name), (kernel.name, kernel.handle and hash(kernel)))
-            code = {"device_calls": list(kernel.device_calls)} if kernel.device_calls else {}
+            found = {"device_calls": kernel.device_calls, "cluster": kernel.fixed_cluster}
+            code = {key: list(value) for key, value in found.items() if value}
         elif kernel.source is not None:
             code = {"source": self._code("sources", kernel.source), "options": list(kernel.options)}
         elif kernel.binary is not None:

@@ -30,6 +30,11 @@ class LaunchConfig:
     stated_grid: tuple[int | Expression, ...]
     params: tuple[Param, ...]
     threads: int
+    device_updatable: bool = attrs.field(init=False, eq=False, repr=False)
+
+    @device_updatable.default
+    def _is_device_updatable(self) -> bool:
+        return DEVICE_UPDATABLE in dict(self.attributes)
 
     @property
     def cooperative(self) -> bool:
@@ -42,10 +47,6 @@ class LaunchConfig:
     @property
     def cluster(self) -> Dim3 | None:
         return dict(self.attributes).get("cluster")
-
-    @property
-    def device_updatable(self) -> bool:
-        return bool(self.attributes) and DEVICE_UPDATABLE in dict(self.attributes)
 
     def arguments(self) -> dict[str, Any]:
         """What `Graph.kernel` takes to make this."""

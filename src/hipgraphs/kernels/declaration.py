@@ -36,6 +36,7 @@ class Declaration(NamedTuple):
     parameters: tuple[str, ...]  # the tokens between the parentheses
     max_threads: int | None
     template: bool
+    cluster: tuple[str, ...] = ()  # the tokens in `__cluster_dims__`
 
 
 class _Unreadable(Exception):
@@ -92,20 +93,22 @@ def find_kernels(source: str) -> Mapping[str, list[Declaration]]:
     scopes = [""]
     head: list[str] = []  # the statement so far, without its parenthesised parts
     candidate: tuple[str, list[str]] | None = None
-    bound = None
+    bound, cluster = None, list[str]()
     tokens = _tokens(source)
     for token in tokens:
         if token == "(":
             inside, name = _group(tokens), head.pop() if head else ""
             if name == "__launch_bounds__":
                 bound = _literal_bound(inside)
+            elif name == "__cluster_dims__":
+                cluster = inside
             elif name not in _ATTRIBUTES and name != "noexcept":
                 while len(head) > 1 and head[-1] == "::" and len(name) < 1024:
                     name, head[-2:] = f"{head[-2]}::{name}", []
                 candidate = name, inside
         elif token in ("{", "}", ";"):
             if candidate and candidate[0].replace("::", "").isidentifier() and "__global__" in head:
-                declaration = Declaration(tuple(candidate[1]), bound, "template" in head)
+                declaration = Declaration(tuple(candidate[1]), bound, "template" in head, tuple(cluster))
                 found.setdefault(scopes[-1] + candidate[0], []).append(declaration)
             if token == "{" and "namespace" in head:
                 name = "" if "inline" in head else "".join(head[head.index("namespace") + 1 :])
@@ -116,7 +119,7 @@ def find_kernels(source: str) -> Mapping[str, list[Declaration]]:
                 _group(tokens, "{", "}")
             elif token == "}" and len(scopes) > 1:
                 scopes.pop()
-            head, candidate, bound = [], None, None
+            head, candidate, bound, cluster = [], None, None, []
         else:
             head.append(token)
     return found

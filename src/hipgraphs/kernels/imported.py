@@ -31,6 +31,7 @@ class ImportedKernel:
     unread: int = 0
     """The driver's own list of a node's arguments, where their layout is not known."""
     device_calls: DeviceCalls = ()
+    fixed_cluster: tuple[int, ...] | None = None
 
     @cached_property
     def name(self) -> str:

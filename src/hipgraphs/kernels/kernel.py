@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any, NoReturn
 
 from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.kernels.clusters import FixedCluster, fixed_cluster
 from hipgraphs.kernels.declaration import StatedSignature, parse_signature, read_max_threads, read_signature
 from hipgraphs.kernels.device_calls import DeviceCalls, named_in
 from hipgraphs.kernels.signature import Signature
@@ -33,7 +34,18 @@ class Kernel:
     it as a plain number in `__launch_bounds__`.
     """
 
-    __slots__ = ("_hash", "binary", "device_calls", "max_threads", "name", "options", "signature", "source", "vendor")
+    __slots__ = (
+        "_hash",
+        "binary",
+        "device_calls",
+        "fixed_cluster",
+        "max_threads",
+        "name",
+        "options",
+        "signature",
+        "source",
+        "vendor",
+    )
 
     _hash: int
     name: str
@@ -44,6 +56,7 @@ class Kernel:
     signature: Signature
     max_threads: int | None
     device_calls: DeviceCalls
+    fixed_cluster: FixedCluster
 
     def __init__(
         self,
@@ -88,7 +101,9 @@ class Kernel:
         for field, value in zip(fields, state, strict=True):
             object.__setattr__(self, field, value)
         object.__setattr__(self, "vendor", None if self.binary is None else _vendor(self.binary))
-        object.__setattr__(self, "device_calls", named_in(self.binary or self.source))
+        code = self.binary or self.source or ""
+        object.__setattr__(self, "device_calls", named_in(code))
+        object.__setattr__(self, "fixed_cluster", fixed_cluster(code, self.name))
         object.__setattr__(self, "_hash", hash(state))
 
     def __setattr__(self, field: str, value: object = None) -> NoReturn:

@@ -69,7 +69,7 @@ __global__ void collect(unsigned long long* seen, const unsigned long long* init
 """
 
 
-# The calls are never made: CUDA goes by whether a kernel has them. Each has a source of its own, as the checker reads it.
+# The calls are never made: CUDA goes by whether a kernel has them. The checker goes by its whole source.
 _CALLER = """
 #ifdef __CUDA_ARCH__
 extern "C" __device__ int {call}(unsigned long long, {second});

@@ -168,6 +168,17 @@ def _page_out(source: Generator, plan: Plan, holders: Holders) -> Plan:
     return plan.with_step(source.pick(copies)._replace(memory="pageable")) if copies else plan
 
 
+def _calls_around_body(function: str) -> Edit:
+    """The level becomes a kernel that launches graphs, and a conditional node with one kernel of this function."""
+
+    def edit(source: Generator, plan: Plan, holders: Holders) -> Plan:
+        body = Plan((Step(2, "kernel", function=function),))
+        source.used = max(source.used, 3)
+        return Plan((Step(1, "conditional", bodies=(body,)), Step(3, "kernel", function="relaunch")))
+
+    return edit
+
+
 def _become(kind: str, **fields: Any) -> Edit:
     """The level's first step of that kind gets just these fields."""
 
@@ -220,6 +231,7 @@ MUTATIONS = (
     Mutation(_call_from_device, (), 1, ("kernel",), "device_side"),
     Mutation(_call_from_device, (), 3, ("kernel",), "device_side", prepare=_call_from_device),
     Mutation(_make_updatable, (), 1, ("kernel",), "device_side", prepare=_make_updatable),
+    Mutation(_calls_around_body("relaunch"), (), 1, (), "only_checked", True, _calls_around_body("mix")),
     Mutation(_retune("kernel", "function", "block"), (), 2, ("kernel",)),
     Mutation(_retune("conditional", "mode"), (Result.NOT_SUPPORTED,), 1, ("conditional",), "conditionals"),
     Mutation(_change_bodies, (Result.NOT_SUPPORTED,), 1, ("conditional",), "conditionals"),
@@ -272,11 +284,14 @@ def random_update(draw: Draw, dialect: Dialect, max_nodes: int = 12, aim: Result
         new = mutated(source, mutation, new)
     if source.rarely(2):
         new = _new_values(source, new, ())
-    return _maybe_for_device(source, Case(old, new, priorities=source.rarely(3), launched=source.rarely(3)))
+    return _finished(source, Case(old, new, priorities=source.rarely(3), launched=source.rarely(3)))
 
 
-def _maybe_for_device(source: Generator, case: Case) -> Case:
-    """Some of the cases whose old graph CUDA can instantiate for device launch."""
+def _finished(source: Generator, case: Case) -> Case:
+    """Some of the cases whose old graph CUDA can instantiate for device launch are for that."""
+    steps = case.old.all_steps() + case.new.all_steps()
+    if not source.dialect.only_checked and any(step.kind == "conditional" for step in steps):
+        case = case._replace(old=_without_graph_launches(case.old), new=_without_graph_launches(case.new))
     possible = not case.old.scratch and all(
         step.kind in ("kernel", "memset", "memcpy", "child")
         and step.function != "spawn"
@@ -284,6 +299,12 @@ def _maybe_for_device(source: Generator, case: Case) -> Case:
         for step in case.old.all_steps()
     )
     return case._replace(device_launch=source.dialect.device_side and possible and source.rarely(4))
+
+
+def _without_graph_launches(plan: Plan) -> Plan:
+    """Among conditional nodes, a kernel that can launch a graph may hang CUDA even with no update."""
+    steps = (step._replace(function="mix") if step.function == "relaunch" else step for step in plan.steps)
+    return plan._replace(steps=tuple(s._replace(bodies=tuple(map(_without_graph_launches, s.bodies))) for s in steps))
 
 
 def mutated(source: Generator, mutation: Mutation, plan: Plan) -> Plan:
@@ -313,7 +334,7 @@ def random_change(draw: Draw, dialect: Dialect, max_nodes: int = 6) -> Case:
         old = old.with_level(where, level)
         step = _call_from_device(source, Plan((level.step(step.slot),)), ()).steps[0]
     new = old.with_level(where, level.with_step(step))
-    return _maybe_for_device(source, Case(old, new, step.slot, source.rarely(3), source.rarely(3)))
+    return _finished(source, Case(old, new, step.slot, source.rarely(3), source.rarely(3)))
 
 
 def settable_steps(plan: Plan, dialect: Dialect) -> list[tuple[Where, Plan, Step]]:

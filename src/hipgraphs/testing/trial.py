@@ -17,7 +17,7 @@ from hipgraphs.testing.arena import Arena, arena_on, first_difference, peer_of
 from hipgraphs.testing.building import Pair, build_pair, node_name
 from hipgraphs.testing.generation import Dialect
 from hipgraphs.testing.plans import Case
-from hipgraphs.update import hip_rules
+from hipgraphs.update import cuda_rules, hip_rules
 from hipgraphs.update.check import check_setter, check_update
 from hipgraphs.update.comparison import Profile
 from hipgraphs.update.profiles import find_profile, given
@@ -27,7 +27,13 @@ from hipgraphs.update.verdict import Verdict
 if TYPE_CHECKING:
     from hipgraphs.runtime.device import Device
 
-UNDEFINED = (hip_rules.CHILD_CRASH, hip_rules.copy_form_mixed, hip_rules.copy_moved, hip_rules.copy_within_pageable)
+UNDEFINED = (
+    cuda_rules.NESTED_UPDATABLE,
+    hip_rules.CHILD_CRASH,
+    hip_rules.copy_form_mixed,
+    hip_rules.copy_moved,
+    hip_rules.copy_within_pageable,
+)
 """Under these hazards any answer is possible, and so is a crash, then or later."""
 
 REPEATS = 6

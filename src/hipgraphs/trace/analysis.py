@@ -19,7 +19,7 @@ from hipgraphs.trace.messages import Message
 from hipgraphs.trace.recorded import read_recorded
 from hipgraphs.update.check import check_update
 from hipgraphs.update.comparison import Profile
-from hipgraphs.update.profiles import find_profile
+from hipgraphs.update.profiles import find_profile, given
 from hipgraphs.update.result import UpdateResult
 from hipgraphs.update.verdict import Verdict
 
@@ -127,7 +127,7 @@ class Analysis:
         with warnings.catch_warnings(record=True, action="always", category=DriverWarning) as caught:
             profile = find_profile(message.driver, bool(executable.flags & abi.INSTANTIATE_USE_NODE_PRIORITY))
         self.notes |= dict.fromkeys(str(warning.message) for warning in caught)
-        return profile
+        return given(profile, "device launch", bool(executable.flags & abi.INSTANTIATE_DEVICE_LAUNCH))
 
 
 class _Call:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hipgraphs.backends import abi
 from hipgraphs.backends.cuda.backend import CudaBackend
-from hipgraphs.backends.cuda.reading import CudaReader
+from hipgraphs.backends.cuda.reading import CompiledIn, CudaReader
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.batches import block_in
 from hipgraphs.backends.gpu.reading import GraphReader, Wiring
@@ -108,7 +108,12 @@ class _RecordedReader(GraphReader):
 
 
 class _CudaReader(_RecordedReader, CudaReader):
-    pass
+    def compiled_in(self, function: int, symbol: str, params: Any) -> CompiledIn:
+        """It takes a live driver to find these."""
+        return (), None
+
+    def note_memory(self) -> None:
+        """Contexts are not written down."""
 
 
 class _HipReader(_RecordedReader, HipReader):

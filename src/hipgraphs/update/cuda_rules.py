@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from hipgraphs.graph.nodes import Conditional, KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.kernels.attributes import ATTRIBUTES
+from hipgraphs.kernels.clusters import UNREAD
 from hipgraphs.kernels.device_calls import DYNAMIC_PARALLELISM, GRAPH_LAUNCH, NODE_UPDATE
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.update.result import UpdateResult as Result
@@ -17,11 +19,16 @@ BOOK = RuleBook("cuda", ("cuda",), "measured on driver 580.178.04")
 DOCUMENTED = "documented; the code is not measured"
 ALIGN = "If the graphs differ only in the order they were built, hipgraphs.align(old, new) fixes this."
 ANEW = "Instantiate the new graph."
-_NO_CLUSTER = {None, (1, 1, 1)}
 
 DEVICE_UPDATABLE = BOOK.add(
-    "device-updatable", Result.ERROR, "Neither graph may have a kernel node that the device can update.",
-    "Change its nodes one by one, or instantiate the new graph.",
+    "device-updatable", Result.NOT_SUPPORTED,
+    "Neither graph may have a device-updatable kernel node. The call returns this status, and writes no result.",
+    "Change nodes one by one, or instantiate the new graph.",
+)  # fmt: skip
+NESTED_UPDATABLE = BOOK.add(
+    "nested-updatable", None,
+    "A device-updatable kernel node in a child graph or a conditional's body is not refused, and can crash the update.",
+    "Change nodes one by one, or instantiate the new graph.", even_if_refused=True,
 )  # fmt: skip
 NODE_COUNT = BOOK.add(
     "node-count", Result.TOPOLOGY_CHANGED, "The graphs must have the same number of nodes.",
@@ -43,7 +50,8 @@ KERNEL_DEVICE = BOOK.add(
 
 @BOOK.on(
     "kernel", Result.UNSUPPORTED_FUNCTION_CHANGE,
-    "A kernel that launches kernels (dynamic parallelism) can only replace one that does.", ANEW, calls=BOTH_CALLS,
+    "A kernel that uses dynamic parallelism, or any call of the device runtime, can only replace one that does.",
+    ANEW, calls=BOTH_CALLS,
 )  # fmt: skip
 def dynamic_parallelism(old: Any, new: Any) -> list[Change]:
     return _gained(old, new, DYNAMIC_PARALLELISM)
@@ -64,6 +72,16 @@ def node_update(old: Any, new: Any) -> list[Change]:
     waived_by=lambda graph: any(GRAPH_LAUNCH in op.kernel.device_calls for op in kernel_launches(graph)),
 )  # fmt: skip
 def graph_launch(old: Any, new: Any) -> list[Change]:
+    return _gained(old, new, GRAPH_LAUNCH)
+
+
+@BOOK.on(
+    "kernel", None,
+    "A kernel in a conditional's body may not launch graphs. After an update to one, a launch can hang.",
+    "Launch the graph from a kernel outside the body.", calls=BOTH_CALLS, only_in_conditional=True,
+    evidence="documented as forbidden; on driver 580.178.04, both runs that tried one stalled",
+)  # fmt: skip
+def body_graph_launch(old: Any, new: Any) -> list[Change]:
     return _gained(old, new, GRAPH_LAUNCH)
 
 
@@ -89,7 +107,7 @@ def priority(old: Any, new: Any) -> list[Change]:
     "Keep the cluster size, or instantiate the new graph.", not_when="never launched",
 )  # fmt: skip
 def cluster(old: Any, new: Any) -> list[Change]:
-    return _config_changes(old, new, "cluster")
+    return _cluster_change(old, new)
 
 
 @BOOK.on(
@@ -97,7 +115,7 @@ def cluster(old: Any, new: Any) -> list[Change]:
     "Give it cluster=1, or instantiate the new graph.", only_when="never launched",
 )  # fmt: skip
 def cluster_dropped(old: Any, new: Any) -> list[Change]:
-    return [change for change in _config_changes(old, new, "cluster") if change.new is None]
+    return [change for change in _cluster_change(old, new) if change.new in (None, UNREAD)]
 
 
 @BOOK.on(
@@ -119,7 +137,7 @@ def setter_launch(old: Any, new: Any) -> list[Change]:
     evidence="documented; only that the change is accepted is measured",
 )  # fmt: skip
 def setter_attributes(old: Any, new: Any) -> list[Change]:
-    return _config_changes(old, new, *ATTRIBUTES)
+    return _cluster_change(old, new) + _config_changes(old, new, *ATTRIBUTES.keys() - {"cluster"})
 
 
 @BOOK.on(
@@ -185,6 +203,14 @@ def copy_device(old: Memcpy, new: Memcpy) -> list[Change]:
 
 
 @BOOK.on(
+    "memcpy", Result.PARAMETERS_CHANGED, "In an executable for device launch, a copy cannot use pageable memory.",
+    "Use pinned memory.", only_when="device launch",
+)  # fmt: skip
+def device_launch_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
+    return _pageable_sides(old, new)
+
+
+@BOOK.on(
     "memcpy", None,
     "A copy between pinned and managed memory, or one declared as unified, may fault once it is given pageable "
     "memory.", "Use pinned memory, or instantiate the new graph.", calls=BOTH_CALLS,
@@ -203,8 +229,7 @@ def copy_to_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
     "Use pinned memory.", only_in_conditional=True,
 )  # fmt: skip
 def body_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
-    sides = (("dst space", old.dst.space, new.dst.space), ("src space", old.src.space, new.src.space))
-    return [Change(*side) for side in sides if side[2] == "pageable"]
+    return _pageable_sides(old, new)
 
 
 @BOOK.on(
@@ -238,8 +263,17 @@ DEPENDENCY_ORDER = BOOK.add(
 def _config_changes(old: Any, new: Any, *fields: str) -> list[Change]:
     if type(new) is not KernelLaunch or (old.config.attributes == new.config.attributes and "grid" not in fields):
         return []
-    changes = (change for change in field_changes(old, new) if change.field in fields)
-    return [change for change in changes if change.field != "cluster" or {change.old, change.new} != _NO_CLUSTER]
+    return [change for change in field_changes(old, new) if change.field in fields]
+
+
+def _cluster_change(old: Any, new: Any) -> list[Change]:
+    """A size may be in the launch or in the code. With none, a kernel runs in clusters of one block."""
+    if type(new) is not KernelLaunch:
+        return []
+    before, after = (op.config.cluster or op.kernel.fixed_cluster for op in (old, new))
+    if before == after == UNREAD and old.kernel != new.kernel:
+        return [Change("kernel", old.kernel, new.kernel)]
+    return [] if {before, after} == {None, (1, 1, 1)} else changed("cluster", before, after)
 
 
 def _gained(old: Any, new: Any, call: str) -> list[Change]:
@@ -248,10 +282,16 @@ def _gained(old: Any, new: Any, call: str) -> list[Change]:
     return [Change("kernel", old.kernel, new.kernel)]
 
 
-def kernel_launches(graph: Snapshot) -> list[KernelLaunch]:
+def kernel_launches(*graphs: Snapshot) -> Iterator[KernelLaunch]:
     """At any depth."""
-    own = [op for op in graph.ops if type(op) is KernelLaunch]
-    return own + [op for body in dict.fromkeys(graph.bodies) for op in kernel_launches(body)]
+    for graph in dict.fromkeys(graphs):
+        yield from (op for op in graph.ops if type(op) is KernelLaunch)
+        yield from kernel_launches(*graph.bodies)
+
+
+def _pageable_sides(old: Memcpy, new: Memcpy) -> list[Change]:
+    sides = (("dst space", old.dst.space, new.dst.space), ("src space", old.src.space, new.src.space))
+    return [Change(*side) for side in sides if side[2] == "pageable"]
 
 
 def _device_change(side: str, old: Buffer, new: Buffer) -> list[Change]:

@@ -20,9 +20,7 @@ def walk(pair: Comparison, first: tuple[int, int] = (0, 0)) -> Iterator[Finding]
     old, new = pair.old, pair.new
     numbers = _numbered(old, first[0]), _numbered(new, first[1])
     if not pair.new_prefix:
-        counts = [sum(op.config.device_updatable for op in rules.kernel_launches(graph)) for graph in (old, new)]
-        if any(counts):
-            yield from pair.at_graph(rules.DEVICE_UPDATABLE, "device-updatable nodes", *counts)
+        yield from _device_updatable(pair)
     if len(old.ops) != len(new.ops):
         yield from pair.at_graph(rules.NODE_COUNT, "nodes", len(old.ops), len(new.ops))
     elif same_wiring(old, new):
@@ -32,6 +30,17 @@ def walk(pair: Comparison, first: tuple[int, int] = (0, 0)) -> Iterator[Finding]
             yield from found.get(index, ())
     else:
         yield from _pair_from_exits(pair, numbers)
+
+
+def _device_updatable(pair: Comparison) -> Iterator[Finding]:
+    """The driver looks for these before all else, but only at the top level."""
+    graphs = pair.old, pair.new
+    top = [len([op for op in graph.ops if type(op) is KernelLaunch and op.config.device_updatable]) for graph in graphs]
+    if any(top):
+        yield from pair.at_graph(rules.DEVICE_UPDATABLE, "device-updatable nodes", *top)
+    nested = [sum(op.config.device_updatable for op in rules.kernel_launches(*graph.bodies)) for graph in graphs]
+    if any(nested):
+        yield from pair.at_graph(rules.NESTED_UPDATABLE, "nested device-updatable nodes", *nested)
 
 
 def visiting_order(graph: Snapshot) -> list[int]:
@@ -63,7 +72,7 @@ def _pair_from_exits(pair: Comparison, numbers: _Numbers) -> Iterator[Finding]:
     for index in queue:
         before = old_of[index]
         a, b, old_source, source = old_ops[before], new_ops[index], old_sole[before], new_sole[index]
-        alike = type(a) is KernelLaunch is type(b) and a.config is b.config and not (moved or b.kernel.device_calls)
+        alike = type(a) is KernelLaunch is type(b) and a.config is b.config and a.kernel is b.kernel and not moved
         if alike and not has_kinds and old_source >= 0 <= source and old_of[source] == UNPAIRED == new_of[old_source]:
             old_of[source], new_of[old_source] = old_source, source  # most nodes: a kernel after one other node
             queue.append(source)

@@ -23,6 +23,7 @@ from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.kernels.signature import Layout
 from hipgraphs.memory.allocation import Space
+from hipgraphs.update.result import UpdateResult
 
 _INTERFACE_VERSION = 12080  # fixes the signatures of the functions that are called by address
 _PORTABLE_CLUSTER_BLOCKS = 8
@@ -131,7 +132,8 @@ class CudaBackend(GpuBackend):
 
     def update_executable(self, executable: int, graph: int) -> tuple[int, int, int, int]:
         status = self.c_status("GraphExecUpdate", executable, graph, info := abi.CudaUpdateInfo())
-        status = abi.Status.UPDATE_FAILED if status in (1, 801) and info.code else status
+        if status == abi.Status.NOT_SUPPORTED:  # for a device-updatable node, with the result left unwritten
+            return abi.Status.UPDATE_FAILED, UpdateResult.NOT_SUPPORTED, 0, 0
         return status, info.code, info.node, info.from_node
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> GpuProgram:

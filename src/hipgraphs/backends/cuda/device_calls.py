@@ -1,4 +1,4 @@
-"""Which device-side calls a loaded function makes. No query tells, so the driver is asked what it would let it replace."""
+"""Which device-side calls a function makes. No query tells, so the driver is asked what it may replace."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def device_calls(backend: GpuBackend, params: Any) -> DeviceCalls | None:
     """For the function in a kernel node's parameters, or None if the driver does not say. Nothing is launched."""
     if (graph := _graph_with(backend, params)) is None:
         return None
-    with _lock:
+    with _lock, backend.sparing_captures():  # instantiating would break a capture that is under way
         executable = _plain_executable(backend)
         status, code, _, _ = backend.update_executable(executable, graph.handle)
         if not status:  # the function's module may be unloaded later

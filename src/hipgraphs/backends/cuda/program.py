@@ -13,14 +13,23 @@ from hipgraphs.backends.cuda.conditionals import ConditionalLowering
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.backends.protocol import Changes, NodeSetter
+from hipgraphs.checks import warn
+from hipgraphs.errors import CaptureWarning
 from hipgraphs.graph.nodes import Empty, KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.comparison import Comparison
+from hipgraphs.update.cuda_rules import kernel_launches
 
 
 class CudaProgram(GpuProgram):
     def __init__(self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> None:
+        if graph.captures and any(op.source and op.config.device_updatable for op in kernel_launches(graph)):
+            warn(
+                "The graph has imported kernel nodes that the device can update. A kernel that holds their handles "
+                "goes on updating the source's nodes, and not this executable's.",
+                CaptureWarning,
+            )
         self._emptied = disabled
         lowered = _with_default_edges(graph.replaced(dict.fromkeys(disabled, Empty()))) if disabled else graph
         super().__init__(backend, lowered, priorities, ConditionalLowering)

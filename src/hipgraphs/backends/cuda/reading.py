@@ -12,7 +12,7 @@ import numpy as np
 
 from hipgraphs.backends import abi
 from hipgraphs.backends.cuda.device_calls import device_calls
-from hipgraphs.backends.gpu.batches import block_in
+from hipgraphs.backends.gpu.batches import RESULT, SUBJECT, block_in, call_each
 from hipgraphs.backends.gpu.graph_memory import CopySide
 from hipgraphs.backends.gpu.lowering import ImportedGraph, OwnedGraph
 from hipgraphs.backends.gpu.reading import GraphReader, Wiring, interned
@@ -30,7 +30,10 @@ from hipgraphs.kernels.imported import ImportedKernel, check_signature
 _SIDES: dict[int, Any] = {number: side for side, number in abi.MEMORY_TYPES.items()}
 _KINDS_OF_EDGE = {bytes(abi.CudaEdgeData(port, 0, type_)): kind for kind, (type_, port) in EDGE_KINDS.items()}
 _defaults: dict[ImportedKernel, bytes] = {}
-_calls: dict[tuple[int, str], DeviceCalls | None] = {}
+CompiledIn = tuple[DeviceCalls | None, tuple[int, ...] | None]
+"""A function's device-side calls, if the driver tells, and its cluster size, if it has one."""
+
+_compiled_in: dict[tuple[int, str], CompiledIn] = {}
 
 
 class CudaReader(GraphReader):
@@ -120,11 +123,28 @@ class CudaReader(GraphReader):
         (layout,), stated = backend.layouts(function, symbol), self.stated(symbol, function)
         if stated is not None:
             check_signature(stated, symbol, layout, offsets=False)
-        if (function, symbol) not in _calls:
-            _calls[function, symbol] = device_calls(backend, params)
-        if (calls := _calls[function, symbol]) is None:
+        calls, cluster = self.compiled_in(function, symbol, params)
+        if calls is None:
             self.note("whether some kernels launch kernels or graphs, or update nodes, which CUDA would not tell")
-        return interned(symbol, stated, function, None, "cuda", layout, 0, calls or ())
+        return interned(symbol, stated, function, None, "cuda", layout, 0, calls or (), cluster)
+
+    def compiled_in(self, function: int, symbol: str, params: Any) -> CompiledIn:
+        if (function, symbol) not in _compiled_in:
+            numbers = range(abi.FunctionAttribute.CLUSTER_WIDTH, abi.FunctionAttribute.CLUSTER_WIDTH + 3)
+            sizes = [ctypes.c_int() for _ in numbers]
+            for number, size in zip(numbers, sizes, strict=True):
+                self.backend.succeeds("FuncGetAttribute", ctypes.byref(size), number, function)
+            cluster = tuple(max(size.value, 1) for size in sizes) if sizes[0].value else None
+            _compiled_in[function, symbol] = device_calls(self.backend, params), cluster
+        return _compiled_in[function, symbol]
+
+    def note_memory(self) -> None:
+        if not self.memory.seen:
+            return
+        arguments = RESULT, abi.POINTER_CONTEXT, SUBJECT
+        contexts, _ = call_each(self.backend, "PointerGetAttribute", arguments, np.array(self.memory.seen, "u8"), 8)
+        if set(contexts.view("u8").ravel().tolist()) - {0, self.backend.context}:
+            self.note("copies or memsets of another context's memory: CUDA refuses an update that changes the context")
 
     def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
         unlisted = not pointers and block_in(extra, self.backend.end_mark)

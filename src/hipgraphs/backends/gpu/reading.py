@@ -99,6 +99,10 @@ class GraphReader(ABC):
         """Note what these have that the model lacks."""
         return
 
+    def note_memory(self) -> None:
+        """The same for the memory of copies and memsets."""
+        return
+
     def other(self, graph: int, index: int, kind: str) -> Op:
         return Opaque(kind)
 
@@ -106,6 +110,7 @@ class GraphReader(ABC):
         with self.backend.current():
             snapshot = self.level(graph, 0)
             self._remember_memory()
+            self.note_memory()
         for name in self._unused:
             raise ArgumentError(f"a signature is given for {name!r}, but the graph has no kernel of that name")
         if Alloc in snapshot.op_types and self.memory.movable and not self.memory.unfreed:
@@ -219,6 +224,8 @@ class GraphReader(ABC):
                     return EventRecord(event) if kind == "record" else EventWait(event)
                 case "alloc":
                     block = self.params("GraphMemAllocNodeGetParams", node, abi.AllocParams)
+                    if block.peers > 1:  # its own device may be listed
+                        self.note("other GPUs' access to the memory of allocation nodes, which is lost")
                     return Alloc(self.memory.allocate(block.address, block.nbytes))
                 case "free":
                     return Free(self.memory.free(self.result("GraphMemFreeNodeGetParams", node)))
