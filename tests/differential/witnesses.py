@@ -100,7 +100,7 @@ WITNESSES = {
     "cuda.node-update": Witness(FUNCTION, one("kernel", {}, {"function": "steer"})),
     "cuda.graph-launch": Witness(FUNCTION, one("kernel", {}, {"function": "relaunch"})),
     "cuda.setter-launch": Witness(Result.ATTRIBUTES_CHANGED, setter("kernel", {"cluster": 2}, {})),
-    "cuda.setter-attributes": Witness(HAZARD, setter("kernel", {}, {"priority": -1}), None),
+    "cuda.setter-attributes": Witness(HAZARD, setter("kernel", PAIRED, PAIRED | {"cluster": 4}), MEMORY),
     "cuda.memset-2d": Witness(PARAMETERS, one("memset", ROWS, {"height": 3})),
     "cuda.memset-scratch": Witness(Result.ERROR, Case(*[plan(step("memset", memory="scratch"), scratch=1)] * 2)),
     "cuda.memset-device": Witness(PARAMETERS, one("memset", {}, PEER), None),

@@ -134,7 +134,6 @@ def setter_launch(old: Any, new: Any) -> list[Change]:
 
 @BOOK.on(
     "kernel", None, "The kernel setter carries no attributes, so the node keeps its old ones.", ANEW, calls=("setter",),
-    evidence="documented; only that the change is accepted is measured",
 )  # fmt: skip
 def setter_attributes(old: Any, new: Any) -> list[Change]:
     return _cluster_change(old, new) + _config_changes(old, new, *ATTRIBUTES.keys() - {"cluster"})
