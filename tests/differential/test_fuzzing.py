@@ -61,12 +61,16 @@ def test_the_recorded_answers_need_each_measured_refusal(id):
     )
 
 
+def surely_shows(graph, path):
+    """A conditional's body may not run, and scratch memory may never be read."""
+    return graph.ops[path[0]].kind != "conditional" and graph.op_at(path).values[0].allocation.origin != "scratch"
+
+
 def test_the_cluster_hazards_are_exactly_the_recorded_launches_that_went_wrong():
     with lzma.open(CORPORA[1], "rt") as file:
         entries = zip(map(json.loads, file), replayed()[5000:], strict=True)
         launches = [(entry["ran_right"], verdict) for entry, (*_, verdict) in entries if "ran_right" in entry]
     for ran_right, verdict in launches:
         stale = [hazard.at for hazard in verdict.hazards if hazard.changes[0].field == "cluster"]
-        surely_run = [path for path in stale if verdict.comparison.new.ops[path[0]].kind != "conditional"]
-        assert not surely_run if ran_right else stale
+        assert not any(surely_shows(verdict.comparison.new, path) for path in stale) if ran_right else stale
     assert (len(launches), sum(not ran_right for ran_right, _ in launches)) == (1016, 180)

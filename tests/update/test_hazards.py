@@ -49,6 +49,7 @@ CHANGES = {
     "hip.cooperative-ignored": (one("kernel"), {"cooperative": True}, RELEASED),
     "cuda.setter-attributes": (one("kernel"), {"priority": 1}, {"cuda"}),
 }
+WITNESSED = ("cuda.cluster-dropped", "cuda.nested-updatable", "cuda.body-graph-launch")  # in tests/differential
 
 
 def drivers_with(rule, verdicts):
@@ -71,7 +72,7 @@ def test_each_hazard_of_a_change_fires_on_exactly_its_drivers(rule):
 
 
 def test_every_hazard_has_a_case_here():
-    assert {rule.id for rule in RULES if rule.code is None} == {*UPDATES, *CHANGES}
+    assert {rule.id for rule in RULES if rule.code is None} == {*UPDATES, *CHANGES, *WITNESSED}
 
 
 def test_a_refusal_with_nothing_changed_before_it_does_no_damage():
