@@ -14,12 +14,12 @@ class KernelParams {
 
   // `prototype` is the vendor's struct as bytes. Returns false, with an exception set, if it is anything else.
   bool assign(PyObject* prototype, size_t extra_offset, uintptr_t end_mark, const void* arguments, size_t size) {
-    if (!PyBytes_Check(prototype) || size_t(PyBytes_GET_SIZE(prototype)) > sizeof fields_ ||
+    if (!PyBytes_Check(prototype) || size_t(PyBytes_Size(prototype)) > sizeof fields_ ||
         extra_offset + sizeof(void*) > sizeof fields_) {
       PyErr_SetString(PyExc_TypeError, "expected the bytes of a kernel parameter struct");
       return false;
     }
-    std::memcpy(fields_, PyBytes_AS_STRING(prototype), PyBytes_GET_SIZE(prototype));
+    std::memcpy(fields_, PyBytes_AsString(prototype), PyBytes_Size(prototype));
     size_ = size;
     const uintptr_t extra[] = {kExtraBuffer, uintptr_t(arguments), kExtraSize, uintptr_t(&size_), end_mark};
     std::memcpy(extra_, extra, sizeof extra);
@@ -36,7 +36,7 @@ class KernelParams {
   size_t size_ = 0;
 };
 
-static Py_ssize_t index_at(PyObject* tuple, Py_ssize_t place) { return PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, place)); }
+static Py_ssize_t index_at(PyObject* tuple, Py_ssize_t place) { return PyLong_AsSsize_t(PyTuple_GetItem(tuple, place)); }
 
 // add_nodes(add_kernel_node, extra_offset, end_mark, graph, ops, sources, targets, kernel_type, prototype_of,
 //           add_in_python) returns the handles, and how many of the first edges it has added too.
@@ -48,19 +48,19 @@ PyObject* add_nodes(PyObject*, PyObject* arguments) {
                         &ops, &PyTuple_Type, &sources, &PyTuple_Type, &targets, &kernel_type, &prototype_of,
                         &add_in_python))
     return nullptr;
-  const Py_ssize_t edges = std::min(PyTuple_GET_SIZE(sources), PyTuple_GET_SIZE(targets));
+  const Py_ssize_t edges = std::min(PyTuple_Size(sources), PyTuple_Size(targets));
   static PyObject* const kernel_name = PyUnicode_InternFromString("kernel");
   static PyObject* const config_name = PyUnicode_InternFromString("config");
   static PyObject* const packed_name = PyUnicode_InternFromString("packed");
 
-  Reference handles(PyList_New(PyTuple_GET_SIZE(ops)));
+  Reference handles(PyList_New(PyTuple_Size(ops)));
   if (!handles) return nullptr;
   std::map<std::pair<PyObject*, PyObject*>, Reference> prototypes;  // the ops keep the keys alive
   KernelParams params;
   std::vector<uintptr_t> after;
   Py_ssize_t edges_added = 0;
-  for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(ops); ++index) {
-    PyObject* op = PyTuple_GET_ITEM(ops, index);
+  for (Py_ssize_t index = 0; index < PyTuple_Size(ops); ++index) {
+    PyObject* op = PyTuple_GetItem(ops, index);
     uintptr_t node = 0;
     if (reinterpret_cast<PyObject*>(Py_TYPE(op)) == kernel_type) {
       Reference kernel(PyObject_GetAttr(op, kernel_name)), config(PyObject_GetAttr(op, config_name)),
@@ -77,7 +77,7 @@ PyObject* add_nodes(PyObject*, PyObject* arguments) {
         for (Py_ssize_t edge = edges_added; edge < edges && index_at(targets, edge) == index; ++edge) {
           const Py_ssize_t source = index_at(sources, edge);
           if (source < 0 || source >= index) break;
-          after.push_back(PyLong_AsUnsignedLongLong(PyList_GET_ITEM(handles.get(), source)));
+          after.push_back(PyLong_AsUnsignedLongLong(PyList_GetItem(handles.get(), source)));
         }
         if (PyErr_Occurred()) return nullptr;
         if (driver(add_kernel_node, &node, graph, after.empty() ? nullptr : after.data(), after.size(), params.get()))
@@ -88,7 +88,7 @@ PyObject* add_nodes(PyObject*, PyObject* arguments) {
     }
     PyObject* handle = node ? PyLong_FromUnsignedLongLong(node) : PyObject_CallFunction(add_in_python, "n", index);
     if (!handle) return nullptr;
-    PyList_SET_ITEM(handles.get(), index, handle);
+    PyList_SetItem(handles.get(), index, handle);
   }
   return Py_BuildValue("On", handles.get(), edges_added);
 }

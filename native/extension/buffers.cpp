@@ -98,7 +98,7 @@ PyObject* know_buffers(PyObject*, PyObject* arguments) {
     found = found && find_offset(allocation, name, *offset++);
   if (!found) return nullptr;
   buffer_type = Py_NewRef(buffer), capsule_function = Py_NewRef(function);
-  Py_RETURN_NONE;
+  return none();
 }
 
 bool is_buffer(PyObject* value) { return reinterpret_cast<PyObject*>(Py_TYPE(value)) == buffer_type; }
@@ -137,7 +137,7 @@ bool BufferForm::fits(PyObject* value, unsigned long long& found, PyObject*& own
 bool Extents::read(PyObject* arguments) {
   PyObject *rows, *a, *b, *c, *d, *known = nullptr;
   harmless.reset();
-  if (!PyTuple_GET_SIZE(arguments)) return true;
+  if (!PyTuple_Size(arguments)) return true;
   if (!PyArg_ParseTuple(arguments, "OOOOOO!", &rows, &a, &b, &c, &d, &PySet_Type, &known) || !read_numbers(rows, table) ||
       !read_numbers(a, used_starts) || !read_numbers(b, used_reaches) || !read_numbers(c, written_starts) ||
       !read_numbers(d, written_reaches))

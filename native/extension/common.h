@@ -13,6 +13,9 @@ struct DropReference {
 };
 using Reference = std::unique_ptr<PyObject, DropReference>;
 
+// Not Py_RETURN_NONE: in 3.12's headers it takes no reference, and the same binary must run on 3.11.
+inline PyObject* none() { return Py_NewRef(Py_None); }
+
 template <class... Arguments>
 int driver(unsigned long long function, Arguments... arguments) {
   return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "slots.h"
 
@@ -126,35 +127,50 @@ bool is_armed_stream(const Launcher& self, PyObject* stream) {
   return equal > 0 && armed.get() == self.stream;
 }
 
+// A call's keywords as an array, which the stable ABI does not give of a tuple. A few need no allocation.
+class Names {
+ public:
+  explicit Names(PyObject* keywords) : count(keywords ? PyTuple_Size(keywords) : 0) {
+    if (count > Py_ssize_t(std::size(few_))) many_.resize(count), items = many_.data();
+    for (Py_ssize_t index = 0; index < count; ++index) items[index] = PyTuple_GetItem(keywords, index);
+  }
+  Py_ssize_t count;
+  PyObject** items = few_;
+
+ private:
+  PyObject* few_[16];
+  std::vector<PyObject*> many_;
+};
+
 PyObject* launch(PyObject* object, PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
   if (positional > 1) return PyErr_Format(PyExc_TypeError, "launch takes a stream, and parameters by name");
   PyObject* stream = positional ? *values++ : nullptr;
-  Py_ssize_t count = keywords ? PyTuple_GET_SIZE(keywords) : 0;
-  PyObject* const* names = count ? &PyTuple_GET_ITEM(keywords, 0) : nullptr;
-  std::vector<PyObject*> other_names, other_values;
+  Names given(keywords);
+  PyObject** names = given.items;
+  Py_ssize_t count = given.count;
+  std::vector<PyObject*> other_values;
   for (Py_ssize_t index = 0; index < count; ++index) {
-    if (PyUnicode_GET_LENGTH(names[index]) != 6 || PyUnicode_CompareWithASCIIString(names[index], "stream")) continue;
+    if (PyUnicode_GetLength(names[index]) != 6 || PyUnicode_CompareWithASCIIString(names[index], "stream")) continue;
     if (stream) return PyErr_Format(PyExc_TypeError, "launch was given two streams");
     stream = values[index];
     for (Py_ssize_t other = 0; other < count; ++other)
-      if (other != index) other_names.push_back(names[other]), other_values.push_back(values[other]);
-    names = other_names.data(), values = other_values.data(), --count;
+      if (other != index) names[other_values.size()] = names[other], other_values.push_back(values[other]);
+    values = other_values.data(), --count;
     break;
   }
   if (!stream) stream = Py_None;
   const Launcher& self = *as_launcher(object);
   PyObject* done = try_fast(object, names, values, count, true, [&] { return is_armed_stream(self, stream) && is_ready(self); });
-  if (done != Py_False) return done ? Py_NewRef(Py_None) : nullptr;
+  if (done != Py_False) return done ? none() : nullptr;
   return PyObject_CallMethod(object, "_launch", "ON", stream, as_dict(names, values, count));
 }
 
 PyObject* set(PyObject* object, PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
   if (positional) return PyErr_Format(PyExc_TypeError, "set takes parameters by name");
-  Py_ssize_t count = keywords ? PyTuple_GET_SIZE(keywords) : 0;
-  PyObject* const* names = count ? &PyTuple_GET_ITEM(keywords, 0) : nullptr;
-  PyObject* done = try_fast(object, names, values, count, false, [&] { return is_ready(*as_launcher(object)); });
-  if (done != Py_False) return done ? Py_NewRef(Py_None) : nullptr;
-  return PyObject_CallMethod(object, "_set", "(N)", as_dict(names, values, count));
+  const Names names(keywords);
+  PyObject* done = try_fast(object, names.items, values, names.count, false, [&] { return is_ready(*as_launcher(object)); });
+  if (done != Py_False) return done ? none() : nullptr;
+  return PyObject_CallMethod(object, "_set", "(N)", as_dict(names.items, values, names.count));
 }
 
 PyObject* set_disarmed(PyObject* object, PyObject* dict) {
@@ -171,17 +187,17 @@ PyObject* connect(PyObject* object, PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "(KKKKKK)L", &to.executable, &to.launch, &to.record_event, &to.get_context,
                         &to.set_context, &to.context, &self.writes_left))
     return nullptr;
-  Py_RETURN_NONE;
+  return none();
 }
 
 PyObject* arm(PyObject* object, PyObject* arguments) {
   Launcher& self = *as_launcher(object);
   PyObject* stream;
   if (!PyArg_ParseTuple(arguments, "OKK", &stream, &self.stream_handle, &self.event)) return nullptr;
-  Py_XSETREF(self.stream, Py_NewRef(stream));
+  Py_DecRef(std::exchange(self.stream, Py_NewRef(stream)));
   self.forks_when_armed = forks;
   self.armed = true;
-  Py_RETURN_NONE;
+  return none();
 }
 
 PyObject* disarm(PyObject* object, PyObject* arguments) {
@@ -203,19 +219,19 @@ PyObject* define(PyObject* object, PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "UOOO!", &name, &range, &form, &PyList_Type, &writes) ||
       !as_launcher(object)->slots->define(name, range, form, writes))
     return nullptr;
-  Py_RETURN_NONE;
+  return none();
 }
 
 PyObject* watch(PyObject* object, PyObject* arguments) {
-  return as_launcher(object)->slots->extents.read(arguments) ? Py_NewRef(Py_None) : nullptr;
+  return as_launcher(object)->slots->extents.read(arguments) ? none() : nullptr;
 }
 
 PyObject* forget(PyObject* object, PyObject* names) {
   Slots& slots = *as_launcher(object)->slots;
   if (!PyList_Check(names)) slots.clear();
-  for (Py_ssize_t index = 0; PyList_Check(names) && index < PyList_GET_SIZE(names); ++index)
-    slots.forget(PyList_GET_ITEM(names, index));
-  Py_RETURN_NONE;
+  for (Py_ssize_t index = 0; PyList_Check(names) && index < PyList_Size(names); ++index)
+    slots.forget(PyList_GetItem(names, index));
+  return none();
 }
 
 PyObject* knows(PyObject* object, PyObject* name) { return PyBool_FromLong(as_launcher(object)->slots->knows(name)); }
@@ -223,7 +239,7 @@ PyObject* knows(PyObject* object, PyObject* name) { return PyBool_FromLong(as_la
 PyObject* has_replaced(PyObject* object, PyObject*) { return PyBool_FromLong(as_launcher(object)->slots->has_replaced()); }
 
 PyObject* create(PyTypeObject* type, PyObject*, PyObject*) {
-  PyObject* object = type->tp_alloc(type, 0);
+  PyObject* object = PyType_GenericAlloc(type, 0);
   if (object) as_launcher(object)->slots = new Slots;
   return object;
 }
@@ -245,7 +261,7 @@ void destroy(PyObject* object) {
   PyObject_GC_UnTrack(object);
   clear(object);
   delete as_launcher(object)->slots;
-  type->tp_free(object);
+  PyObject_GC_Del(object);
   Py_DECREF(type);
 }
 
@@ -288,7 +304,7 @@ PyType_Spec spec = {"hipgraphs._native.Launcher", sizeof(Launcher), 0,
 PyObject* mark_callback_thread(PyObject*, PyObject* flag) {
   threads_in_callbacks += (flag == Py_True) - in_callback;
   in_callback = flag == Py_True;
-  Py_RETURN_NONE;
+  return none();
 }
 
 PyObject* make_launcher_type() {

@@ -71,12 +71,12 @@ PyObject* read_arguments(PyObject*, PyObject* given) {
   if (!PyArg_ParseTuple(given, "y*y*O!K", static_cast<Py_buffer*>(&pointers), static_cast<Py_buffer*>(&extras),
                         &PyTuple_Type, &layouts, &end_mark))
     return nullptr;
-  const size_t count = std::min({pointers.count(), extras.count(), size_t(PyTuple_GET_SIZE(layouts))});
+  const size_t count = std::min({pointers.count(), extras.count(), size_t(PyTuple_Size(layouts))});
   Reference blocks(PyList_New(count));
   for (size_t node = 0; blocks && node < count; ++node) {
     char* pairs;
     Py_ssize_t length;
-    if (PyBytes_AsStringAndSize(PyTuple_GET_ITEM(layouts, node), &pairs, &length) < 0) return nullptr;
+    if (PyBytes_AsStringAndSize(PyTuple_GetItem(layouts, node), &pairs, &length) < 0) return nullptr;
     const auto* layout = reinterpret_cast<const uint32_t(*)[2]>(pairs);
     const size_t arguments = length / sizeof *layout;
     const auto* listed = reinterpret_cast<const char* const*>(pointers.words()[node]);
@@ -89,8 +89,8 @@ PyObject* read_arguments(PyObject*, PyObject* given) {
     for (size_t at = 0; at < arguments; ++at) size = std::max<size_t>(size, layout[at][0] + layout[at][1]);
     PyObject* block = PyBytes_FromStringAndSize(nullptr, size);
     if (!block) return nullptr;
-    PyList_SET_ITEM(blocks.get(), node, block);
-    char* bytes = PyBytes_AS_STRING(block);
+    PyList_SetItem(blocks.get(), node, block);
+    char* bytes = PyBytes_AsString(block);
     std::memset(bytes, 0, size);
     for (size_t at = 0; at < arguments; ++at) {
       const auto [offset, width] = layout[at];

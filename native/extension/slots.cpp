@@ -26,7 +26,7 @@ struct Number {
 
 bool read_number(const Slot& slot, PyObject* value, Number& number) {
   if (PyFloat_Check(value)) {
-    number.real = PyFloat_AS_DOUBLE(value);
+    number.real = PyFloat_AsDouble(value);
     return !slot.integers_only && !(slot.has_float32 && std::isfinite(number.real) && std::fabs(number.real) > FLT_MAX);
   }
   if (!PyLong_Check(value)) return false;
@@ -56,10 +56,10 @@ constexpr int kMaxDepth = 256;
 
 bool read_formula(PyObject* terms, std::vector<Term>& formula) {
   int depth = 0;
-  for (Py_ssize_t index = 0; index < PyList_GET_SIZE(terms); ++index) {
+  for (Py_ssize_t index = 0; index < PyList_Size(terms); ++index) {
     int symbol;
     long long constant;
-    if (!PyArg_ParseTuple(PyList_GET_ITEM(terms, index), "CL", &symbol, &constant)) return false;
+    if (!PyArg_ParseTuple(PyList_GetItem(terms, index), "CL", &symbol, &constant)) return false;
     depth += symbol == 'p' || symbol == 'c' ? 1 : -1;
     if (depth < 1 || depth > kMaxDepth) {
       PyErr_SetString(PyExc_ValueError, "the formula is not an expression in postfix order");
@@ -95,7 +95,7 @@ Number evaluate(const std::vector<Term>& formula, long long parameter) {
 Slot* Slots::find(PyObject* name) const {
   if (last_found_ && last_found_->name.get() == name) return last_found_;
   auto found = slots_.find(name);
-  if (found == slots_.end() && PyUnicode_CheckExact(name) && !PyUnicode_CHECK_INTERNED(name)) {
+  if (found == slots_.end() && PyUnicode_CheckExact(name)) {
     Py_INCREF(name);
     PyUnicode_InternInPlace(&name);
     found = slots_.find(Reference(name).get());
@@ -116,13 +116,13 @@ bool Slots::define(PyObject* name, PyObject* range, PyObject* form, PyObject* wr
   slot->integers_only = range != Py_None;
   if (slot->integers_only && !PyArg_ParseTuple(range, "LL", &slot->lowest, &slot->highest)) return false;
   if (form != Py_None && !(slot->form = std::make_unique<BufferForm>())->read(form)) return false;
-  for (Py_ssize_t index = 0; index < PyList_GET_SIZE(writes); ++index) {
+  for (Py_ssize_t index = 0; index < PyList_Size(writes); ++index) {
     unsigned long long function, node, address;
     PyObject *fields, *kept, *terms;
     int letter;
     std::vector<Term> formula;
     Py_buffer view;
-    if (!PyArg_ParseTuple(PyList_GET_ITEM(writes, index), "(KKy*OO)KCO!", &function, &node, &view, &fields, &kept,
+    if (!PyArg_ParseTuple(PyList_GetItem(writes, index), "(KKy*OO)KCO!", &function, &node, &view, &fields, &kept,
                           &address, &letter, &PyList_Type, &terms))
       return false;
     const auto* arguments = static_cast<const unsigned long long*>(view.buf);

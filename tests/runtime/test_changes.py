@@ -176,3 +176,15 @@ def test_disabled_nodes_are_skipped_and_can_still_change(dev):
     assert y.numpy().tolist() == [1, 5, 3]
     with pytest.raises(hg.GraphError, match="only kernel, memset and memcpy"):
         exe.disable("join")
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_any_number_of_parameters_can_be_named_round_the_stream(dev, count):
+    y, g, stream = dev.zeros(count, "i4"), hg.Graph(), dev.stream()
+    for at in range(count):
+        g.kernel(bump, y[at : at + 1], hg.Param(f"p{at}", 0), grid=1, block=1)
+    exe, values = g.instantiate(dev), {f"p{at}": at for at in range(count)}
+    for _ in range(3):  # the first goes through Python
+        exe.launch(**{"p0": 0, "stream": stream} | values)
+        exe.set(**values)
+    assert y.numpy().tolist() == [3 * at for at in range(count)]
