@@ -22,6 +22,10 @@ _PACKAGES = {
     "cuda-bindings": "for NVIDIA GPUs: pip install 'hipgraphs[cuda]'",
     "hypothesis": "for hipgraphs.testing's strategies: pip install 'hipgraphs[testing]'",
 }
+_NO_EXTENSION = (
+    "on a GPU, launches, new values and imports go through Python and are slower, and `hipgraphs trace` does not work. "
+    "On Linux, reinstall with --no-cache-dir, a C++17 compiler and Python's headers"
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -86,8 +90,4 @@ def _packages() -> Iterator[Row]:
             yield name, True, metadata.version(name)
         except metadata.PackageNotFoundError:
             yield name, False, remedy
-    yield (
-        "extension",
-        bool(native),
-        "native launches" if native else "launches are slower: reinstall with a C++ compiler",
-    )
+    yield "extension", bool(native), "native launches" if native else _NO_EXTENSION

@@ -16,6 +16,7 @@ from hipgraphs.explain.summaries import printable
 
 COMMANDS: tuple[ModuleType, ...] = (check, diff, show, draw, trace, fuzz, doctor)
 BAD_INPUT = 2
+CLOSED_PIPE = 128 + 13  # SIGPIPE, which Windows lacks
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # Python flushes again at exit, and would complain there.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return CLOSED_PIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:

@@ -77,10 +77,14 @@ def best_kind() -> str:
 
 
 def _open(kind: str, ordinal: int, driver: str | None, seed: int | None) -> Backend:
+    if sys.platform == "win32" or (sys.platform != "linux" and kind != "cpu"):
+        raise DeviceError(f"the {kind} device needs Linux; here graphs can be checked, compared and drawn")
     # Imported here, so that a program pays only for the back ends that it uses.
     if kind == "hip":
-        from hipgraphs.backends.hip.backend import open_hip
-
+        try:
+            from hipgraphs.backends.hip.backend import open_hip
+        except ImportError as error:
+            raise DeviceError(f"{error.name} is not installed; HIP needs Linux on x86-64") from error
         return open_hip(ordinal)
     if kind == "cuda":
         from hipgraphs.backends.cuda.backend import open_cuda
