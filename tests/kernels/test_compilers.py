@@ -119,6 +119,15 @@ def test_impossible_nvidia_targets(arch, message):
         nvrtc.compile_for_cuda(EMPTY, arch)
 
 
+@needs_nvrtc
+def test_volta_needs_cuda_12s_compiler_and_is_told_so():
+    if nvrtc.version().startswith("12."):
+        assert nvrtc.compile_for_cuda(EMPTY, "sm_70").binary.startswith(b"\x7fELF")
+    else:
+        with pytest.raises(DeviceError, match=r"sm_75 and newer, not sm_70.*`cuda12` extra"):
+            nvrtc.compile_for_cuda(EMPTY, "sm_70")
+
+
 @pytest.mark.hip
 def test_a_binary_runs_only_on_its_vendor(tmp_path):
     binary, symbol = for_hip(EMPTY)

@@ -19,7 +19,7 @@ Row = tuple[str, bool, str]
 
 _PACKAGES = {
     "hip-python": "for AMD GPUs: pip install hip-python (Linux on x86-64)",
-    "cuda-bindings": "for NVIDIA GPUs: pip install 'hipgraphs[cuda]'",
+    "cuda-bindings": "for NVIDIA GPUs: pip install 'hipgraphs[cuda]', or [cuda12] for CUDA 12",
     "hypothesis": "for hipgraphs.testing's strategies: pip install 'hipgraphs[testing]'",
 }
 _NO_EXTENSION = (

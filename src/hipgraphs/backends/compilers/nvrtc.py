@@ -14,6 +14,8 @@ from hipgraphs.backends.compilers.unit import FAST_MATH, Unit, headers
 from hipgraphs.errors import DeviceError
 from hipgraphs.kernels.kernel import Kernel
 
+USE_CUDA_12 = "use CUDA 12's NVRTC: `pip uninstall nvidia-cuda-nvrtc`, then install hipgraphs with its `cuda12` extra"
+
 
 @functools.cache
 def _nvrtc() -> RuntimeCompiler:
@@ -24,7 +26,7 @@ def _nvrtc() -> RuntimeCompiler:
     except (ImportError, RuntimeError, OSError) as error:
         raise DeviceError(
             "NVRTC, the compiler for CUDA kernels, is missing. Install hipgraphs with its `cuda` extra, or "
-            "`pip install cuda-bindings nvidia-cuda-nvrtc`."
+            "with `cuda12` for CUDA 12."
         ) from error
     return RuntimeCompiler(nvrtc, "nvrtc")
 
@@ -73,10 +75,12 @@ def _target(arch: str) -> str:
         return arch
     if older := [number for number in supported if number < int(match[1])]:
         return f"compute_{max(older)}"  # the driver finishes PTX for a GPU that is newer than NVRTC
-    raise DeviceError(
-        f"NVRTC {version()} compiles for sm_{min(supported)} and newer, not {arch}. Compile the kernel with "
-        "an older toolkit, and load it with Kernel.from_binary."
+    way_out = (
+        f"For sm_50 to sm_72, {USE_CUDA_12}"
+        if int(match[1]) >= 50
+        else "Compile the kernel with an older toolkit, and load it with Kernel.from_binary"
     )
+    raise DeviceError(f"NVRTC {version()} compiles for sm_{min(supported)} and newer, not {arch}. {way_out}.")
 
 
 def compile_for_cuda(kernel: Kernel, arch: str) -> Compiled:

@@ -25,7 +25,8 @@ from hipgraphs.kernels.signature import Layout
 from hipgraphs.memory.allocation import Space
 from hipgraphs.update.result import UpdateResult
 
-_INTERFACE_VERSION = 12080  # fixes the signatures of the functions that are called by address
+_INTERFACE_VERSION = 12080
+"""Fixes the signatures of the functions that are called by address. Each has had its own since 12.4 or before."""
 _PORTABLE_CLUSTER_BLOCKS = 8
 _USUAL_PARAMETERS = 16
 
@@ -33,8 +34,8 @@ _USUAL_PARAMETERS = 16
 class CudaBackend(GpuBackend):
     kind = "cuda"
     prefix = "cu"
-    oldest_version = (13, 0)
-    to_install = "NVIDIA driver 580 or newer"
+    oldest_version = (12, 4)
+    to_install = "NVIDIA driver 550 or newer"
     synchronize_call = "CtxSynchronize"
     context_calls = ("CtxGetCurrent", "CtxSetCurrent")
     kernel_params, memset_params = abi.CudaKernelParams, abi.CudaMemsetParams
@@ -49,6 +50,7 @@ class CudaBackend(GpuBackend):
             raise DeviceError("NVIDIA's driver (libcuda.so.1) is not installed") from error
         version = self.call_anywhere("DriverGetVersion")
         self.version = version // 1000, version % 1000 // 10
+        self._interface_version = min(version, _INTERFACE_VERSION)  # a driver refuses any newer than its own
         self.require_version()
         count = self.call_anywhere("DeviceGetCount")
         if self.ordinal >= count:
@@ -62,9 +64,9 @@ class CudaBackend(GpuBackend):
         self.context = int(self.call_anywhere("DevicePrimaryCtxRetain", device))
 
     def find_address(self, name: str) -> int:
-        address = int(self.call_anywhere("GetProcAddress", name.encode(), _INTERFACE_VERSION, 0)[0] or 0)
+        address = int(self.call_anywhere("GetProcAddress", name.encode(), self._interface_version, 0)[0] or 0)
         if not address:
-            raise DeviceError(f"NVIDIA's driver has no {name}; install {self.to_install}")
+            raise DeviceError(f"NVIDIA's driver has no {name}; install a newer one")
         return address
 
     def describe_error(self, code: int) -> str:
@@ -88,6 +90,11 @@ class CudaBackend(GpuBackend):
         self.call("MemsetD8Async", dst, 0, nbytes, stream)
 
     def compile(self, kernel: Kernel) -> Compiled:
+        if kernel.binary is None and int(nvrtc.version().partition(".")[0]) > self.version[0]:
+            raise DeviceError(
+                f"NVIDIA's driver is for CUDA {self.version[0]}, and cannot load what NVRTC {nvrtc.version()} "
+                f"compiles. Install driver 580 or newer, or {nvrtc.USE_CUDA_12}."
+            )
         return nvrtc.compile_for_cuda(kernel, self.arch)
 
     def layouts(self, function: int, symbol: str) -> list[Layout]:
@@ -145,5 +152,5 @@ def open_cuda(ordinal: int) -> CudaBackend:
     try:
         from cuda.bindings import driver
     except ImportError as error:
-        raise DeviceError("cuda-bindings is not installed; install hipgraphs with its `cuda` extra") from error
+        raise DeviceError("cuda-bindings is not installed; install hipgraphs' `cuda` extra, or `cuda12`") from error
     return CudaBackend(driver, ordinal)

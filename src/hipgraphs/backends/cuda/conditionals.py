@@ -9,6 +9,7 @@ from hipgraphs.backends import abi
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.lowering import Lowering
 from hipgraphs.backends.protocol import Memory
+from hipgraphs.errors import DeviceError
 from hipgraphs.graph.nodes import Conditional, KernelLaunch, SetCondition
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
@@ -52,6 +53,8 @@ class ConditionalLowering(Lowering):
         backend = self.backend
         for op in map(snapshot.ops.__getitem__, snapshot.conditionals):
             assert isinstance(op, Conditional)
+            if backend.version < (12, 8) and (op.mode == "switch" or len(op.bodies) > 1):
+                raise DeviceError("a switch, or an if with an otherwise, needs NVIDIA driver 570; use plain ifs")
             state = op.state.address
             self._conditions[state] = backend.c_create("GraphConditionalHandleCreate", graph, backend.context, 0, 0)
             if op.mode == "while" and state not in self._counters:

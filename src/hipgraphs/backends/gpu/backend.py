@@ -359,7 +359,11 @@ class GpuBackend(Backend):
             wait(partial(self.call, "EventSynchronize", event))
 
     def milliseconds_between(self, start: int, end: int) -> float:
-        return float(self.call("EventElapsedTime", start, end))
+        """By address, since cuda-bindings 13 calls a later form, which drivers before 570 lack."""
+        milliseconds = ctypes.c_float()
+        with self.current():
+            self.c_call("EventElapsedTime", ctypes.byref(milliseconds), int(start), int(end))
+        return milliseconds.value
 
     def synchronize(self, busy_stream: int | None) -> None:
         self.check_usable()
