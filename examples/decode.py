@@ -121,7 +121,7 @@ def check(weights, tokens):
     x = w["words"][tokens[:-1]].astype("f8") + w["places"][:count]
     for layer in range(LAYERS):
         q, k, v = (normalised(x) @ w["qkv"][layer]).reshape(count, 3, -1, HEAD).transpose(1, 2, 0, 3)
-        attention = np.tril(np.exp(q @ k.mT / HEAD**0.5))
+        attention = np.tril(np.exp(q @ k.swapaxes(-1, -2) / HEAD**0.5))
         mixed = attention / attention.sum(-1, keepdims=True) @ v
         x = x + mixed.transpose(1, 0, 2).reshape(count, WIDTH) @ w["mix"][layer]
         wide = normalised(x) @ w["up"][layer]

@@ -44,14 +44,16 @@ def test_conv_relu_maxpool_with_copies_in_the_graph_and_with_device_buffers_on_a
 
     hosted = Session(model("conv_relu_maxpool"), dev)
     assert [node.kind for node in hosted.executable.graph.nodes].count("memcpy") == 4
-    np.testing.assert_allclose(hosted.run(inputs)["5"], expected, atol=1e-4, strict=True)
+    result = hosted.run(inputs)["5"]
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(result, expected, atol=1e-4)
 
     direct = Session(model("conv_relu_maxpool"), dev, host_copies=False)
     assert {node.kind for node in direct.executable.graph.nodes} == {"kernel"}
     with dev.stream() as stream:
         outputs = direct.enqueue({name: dev.array(array) for name, array in inputs.items()}, stream=stream)
         stream.synchronize()
-    np.testing.assert_allclose(outputs["5"].numpy(), expected, atol=1e-4, strict=True)
+    np.testing.assert_allclose(outputs["5"].numpy(), expected, atol=1e-4)
 
 
 def test_one_instantiation_serves_every_batch(dev, monkeypatch):

@@ -13,6 +13,8 @@ import hipgraphs as hg
 from hipgraphs.memory import dlpack
 from tests.runtime.kernels import add, axpy, run
 
+needs_dlpack_1 = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="DLPack 1 takes NumPy 2.1")
+
 
 class Lender:
     """Another library's array, seen only through DLPack."""
@@ -154,6 +156,7 @@ def test_the_lender_lives_as_long_as_an_executable_needs_it(dev):
     assert alive() is None
 
 
+@needs_dlpack_1
 def test_read_only_goes_both_ways():
     frozen = np.arange(4)
     frozen.flags.writeable = False
@@ -242,14 +245,21 @@ def test_the_stream_of_an_array_interface_is_waited_for(gpu, how):
     assert out.numpy().tolist() == [7] * 4
 
 
+@needs_dlpack_1
+def test_numpy_can_ask_for_a_copy_of_device_memory_or_forbid_one(dev):
+    far = dev.array(np.arange(4, dtype="i4"))
+    assert np.from_dlpack(far[::-1], device="cpu").tolist() == [3, 2, 1, 0]
+    with pytest.raises(ValueError, match="only a copy"):
+        np.asarray(far, copy=False)
+
+
 def test_numpy_gets_a_view_of_what_the_host_can_reach_and_else_a_copy(dev):
     pinned, far = (dev.array(np.arange(4, dtype="i4"), space=space) for space in ("pinned", "device"))
     assert np.asarray(pinned).ctypes.data == np.from_dlpack(pinned).ctypes.data == pinned.address
     assert np.array(pinned).ctypes.data != pinned.address
     assert not hasattr(pinned, "__cuda_array_interface__")
-    assert np.asarray(far, "f4").tolist() == np.from_dlpack(far[::-1], device="cpu")[::-1].tolist() == [0, 1, 2, 3]
-    with pytest.raises(ValueError, match="only a copy"):
-        np.asarray(far, copy=False)
+    assert np.asarray(far, "f4").tolist() == [0, 1, 2, 3]
+    assert "dltensor" in repr(pinned.__dlpack__(max_version=(1, 0)))
     assert far.__dlpack_device__() == {"cpu": (1, 0), "cuda": (2, 0), "hip": (10, 0)}[dev.kind]
     with pytest.raises(hg.GraphError, match="no memory"):
         hg.placeholder(4).__dlpack__()

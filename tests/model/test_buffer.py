@@ -21,7 +21,7 @@ def assert_same_view(buffer, array):
     np.testing.assert_array_equal(buffer.numpy(), array)
     if array.size:
         assert buffer.address == array.ctypes.data
-        assert (buffer.start, buffer.end) == np.lib.array_utils.byte_bounds(array)
+        assert (buffer.start, buffer.end) == getattr(np.lib, "array_utils", np).byte_bounds(array)
 
 
 def numpy_view(array, step, argument):

@@ -9,7 +9,8 @@ import hipgraphs as hg
 from hipgraphs.ops.formula import Formula
 from hipgraphs.ops.syntax import CASTS, REAL_FUNCTIONS, parse
 
-NUMPY = {name: getattr(np, name) for name in ("where", "maximum", "minimum", "isnan", *REAL_FUNCTIONS, *CASTS)}
+NUMPY = {name: getattr(np, name) for name in ("where", "maximum", "minimum", "isnan", *REAL_FUNCTIONS)}
+NUMPY |= {name: np.dtype(name).type for name in CASTS}
 COMPARISONS = ["a < b", "a <= b", "a == b", "a != b", "a >= b", "a > b"]
 ANY = ["a + b", "a * b", "a * b + a", "maximum(a, b)", "minimum(a, b)", "abs(a)", "where(a, b, a)", "isnan(a)"]
 NUMERIC = ["a - b", "-a", "+a", "a // b", "a % b", "a ** 2", "floor(a)"]
@@ -20,6 +21,9 @@ EXACT = {
     "f": COMPARISONS + ANY + NUMERIC + ["a / b", "sqrt(a)", "ceil(a)", "trunc(a)", "rint(a)", "a * 0.1 - b * b"],
 }
 ROUNDED = ["exp(a)", "expm1(a)", "log(a)", "log1p(a)", "sin(a)", "cos(a)", "tan(a)", "tanh(a)", "a ** b"]
+needs_todays_types = pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="older NumPy has other types"
+)
 
 
 def by_numpy(expression, operands):
@@ -63,6 +67,8 @@ def test_every_operation_on_every_pair_of_awkward_values(dev, dtype):
     values = awkward_values(dtype)
     kind = values.dtype.kind.replace("u", "i")
     expressions = EXACT[kind] + (ROUNDED if kind == "f" else [])
+    if kind == "i" and np.floor(values).dtype.kind == "f":  # an older NumPy, which rounds large integers
+        expressions.remove("floor(a)")
     for expression, actual, expected in each_against_numpy(dev, expressions, dtype, a=values[:, None], b=values):
         if expression in ROUNDED:
             info = np.finfo(dtype)
@@ -73,6 +79,7 @@ def test_every_operation_on_every_pair_of_awkward_values(dev, dtype):
             assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all(), expression
 
 
+@needs_todays_types
 @pytest.mark.parametrize("kind", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_mixed_types_scalars_and_casts(kind):
     operands = {name: awkward_values(dtype)[:20] for name, dtype in zip("bhf", ["u1", "f2", "f4"], strict=True)}
@@ -105,6 +112,7 @@ def random_expression(choice, depth):
     ])  # fmt: skip
 
 
+@needs_todays_types
 def test_an_expression_has_the_type_that_numpy_gives_it_or_is_refused_as_numpy_refuses_it():
     rng = random.Random(0)
     modelled = {name: hg.placeholder(2, x.dtype) if name in ARRAYS else x for name, x in OPERANDS.items()}

@@ -11,6 +11,7 @@ from hipgraphs.errors import FormatError
 from hipgraphs.formats.json_text import Members
 from hipgraphs.kernels.signature import dtype_from_json, dtype_to_json
 from hipgraphs.memory.buffer import as_dtype
+from hipgraphs.memory.conversion import no_wrapping
 
 
 def storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -51,5 +52,5 @@ def scalar_from_json(members: Members) -> Any:
         return dtype.type(value)
     if type(value) not in {"b": (bool,), "i": (int,), "u": (int,), "f": (int, float)}.get(dtype.kind, ()):
         raise FormatError(f"the value is not a {dtype}")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore"), no_wrapping():
         return dtype.type(value)

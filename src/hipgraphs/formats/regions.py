@@ -50,5 +50,6 @@ def _own_region(allocation: Allocation) -> Region:
         return Region(allocation, start, end, whole)
     while isinstance(array.base, np.ndarray):
         array = array.base
-    low, high = np.lib.array_utils.byte_bounds(array)
+    low = array.ctypes.data + sum(min(0, (n - 1) * step) for n, step in zip(array.shape, array.strides, strict=True))
+    high = low + sum((n - 1) * abs(step) for n, step in zip(array.shape, array.strides, strict=True)) + array.itemsize
     return Region(allocation, min(start, low), max(end, high), True)

@@ -10,6 +10,7 @@ import numpy as np
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.kernels.signature import POINTER_SIZE, Parameter
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.conversion import no_wrapping
 from hipgraphs.memory.foreign import as_buffer, is_array
 
 
@@ -80,7 +81,8 @@ def _raw_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
         data = value.tobytes()
     else:
         try:
-            record = np.zeros(np.array(value, dtype.base).shape, dtype.base)  # so that its padding is zero
+            with no_wrapping():
+                record = np.zeros(np.array(value, dtype.base).shape, dtype.base)  # so that its padding is zero
             record[...] = value
             data = record.tobytes()
         except (TypeError, ValueError, OverflowError) as error:

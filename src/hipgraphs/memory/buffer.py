@@ -11,6 +11,7 @@ import numpy as np
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.memory import export
 from hipgraphs.memory.allocation import Allocation, Space
+from hipgraphs.memory.conversion import no_wrapping
 from hipgraphs.memory.strides import (
     Axes,
     Shape,
@@ -243,7 +244,8 @@ def host_values(values: ArrayLike, dtype: DTypeLike | None) -> np.ndarray[Any, A
     """A contiguous array in the machine's byte order."""
     wanted = None if dtype is None else as_dtype(dtype)
     try:
-        array = np.asarray(values, wanted, order="C")
+        with no_wrapping():
+            array = np.asarray(values, wanted, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(f"the values do not make an array: {error}") from None
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _HOST = (dlpack.CPU, 0)
 _NO_WAITING = -1
+_HAS_VERSIONED_CAPSULES = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 def dlpack_device(buffer: Buffer) -> tuple[int, int]:
@@ -39,7 +40,7 @@ def to_dlpack(buffer: Buffer, stream: Any, max_version: Any, dl_device: Any, cop
         array = buffer.numpy().view(carrier).copy()
     else:
         raise BufferError(f"{buffer} is exported in place, or copied to the host; neither was asked for")
-    capsule = array.__dlpack__() if max_version is None else array.__dlpack__(max_version=max_version)
+    capsule = array.__dlpack__(max_version=max_version) if _HAS_VERSIONED_CAPSULES else array.__dlpack__()
     tensor, _ = dlpack.tensor_in(capsule)
     tensor.code, (tensor.device_type, tensor.device_id) = code, wanted
     return capsule
@@ -57,7 +58,7 @@ def cuda_array_interface(buffer: Buffer) -> dict[str, Any]:
 
 
 def to_numpy(buffer: Buffer, dtype: Any, copy: bool | None) -> np.ndarray[Any, Any]:
-    if buffer.space != "device":
+    if buffer.space != "device" and copy is not None:  # NumPy 1 takes no None
         return np.array(buffer.numpy(), dtype, copy=copy)
     if copy is False:
         raise GraphError(f"{buffer} is in device memory, so NumPy can have only a copy of it")

@@ -10,6 +10,7 @@ import numpy as np
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.params import value_of
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.conversion import no_wrapping
 from hipgraphs.ops.syntax import CASTS, REAL_FUNCTIONS, Call, Tree
 
 DType = np.dtype[Any]
@@ -43,9 +44,9 @@ class Value(NamedTuple):
     label: str = ""
 
     @property
-    def specimen(self) -> Any:
+    def kind(self) -> Any:
         """What stands for this value in NumPy's rules."""
-        return self.dtype.type().item() if self.weak else self.dtype.type()
+        return type(self.dtype.type().item()) if self.weak else self.dtype
 
 
 class Formula:
@@ -60,7 +61,7 @@ class Formula:
         value = self._value(tree)
         if self._unused:
             raise ArgumentError(f"the expression does not use {', '.join(map(repr, self._unused))}")
-        self.dtype = np.result_type(value.specimen, out) if value.weak else value.dtype
+        self.dtype = _promoted(value.kind, out) if value.weak else value.dtype
         if not np.can_cast(self.dtype, out, "same_kind"):
             raise ArgumentError(f"the result is {self.dtype} and the output is {out}; to convert, write {out}(...)")
         self.result = self._stored(value, out)
@@ -73,12 +74,12 @@ class Formula:
         arguments = [self._value(argument) for argument in tree.arguments]
         if tree.function in CASTS:
             dtype, (value,) = np.dtype(tree.function), arguments
-            if value.weak and np.result_type(value.specimen, dtype) != dtype:
+            if value.weak and _promoted(value.kind, dtype) != dtype:
                 value = self._step(value.dtype, self._stored(value, value.dtype))
             return self._step(dtype, self._stored(value, dtype))
         if tree.function == "where":
             condition, chosen, other = arguments
-            dtype = np.result_type(chosen.specimen, other.specimen)
+            dtype = _promoted(chosen.kind, other.kind)
             test = self._computed(condition, condition.dtype)
             return self._step(dtype, f"{test} ? {self._computed(chosen, dtype)} : {self._computed(other, dtype)}")
         return self._ufunc(tree.function, arguments)
@@ -99,9 +100,10 @@ class Formula:
     def _ufunc(self, name: str, arguments: list[Value]) -> Value:
         if name in _COMPARISONS and all(value.dtype.kind in "iu" for value in arguments):
             arguments = [value._replace(weak=False) for value in arguments]  # `bytes < 300` is no overflow
-        kinds = [type(value.specimen) if value.weak else value.dtype for value in arguments]
+        keeps_integers = name in ("floor", "ceil", "trunc") and arguments[0].dtype.kind != "f"  # as from NumPy 2.1
+        ufunc = np.absolute if keeps_integers else getattr(np, name)
         try:
-            *inputs, output = getattr(np, name).resolve_dtypes((*kinds, None))
+            *inputs, output = ufunc.resolve_dtypes((*(value.kind for value in arguments), None))
         except TypeError:
             raise ArgumentError(f"NumPy has no {name} of {' and '.join(str(v.dtype) for v in arguments)}") from None
         if name == "power" and output.kind == "i" and (value_of(arguments[1].scalar) or 0) < 0:
@@ -142,6 +144,11 @@ class Formula:
         return f"float({code})" if dtype == np.float16 else code
 
 
+def _promoted(left: Any, right: Any) -> DType:
+    """By NumPy 2's rules, which `resolve_dtypes` follows on NumPy 1 too, and `result_type` does not."""
+    return np.add.resolve_dtypes((left, right, None))[-1]
+
+
 def _scalar(given: Any, label: str) -> Value:
     number = value_of(given)
     if isinstance(number, bool | np.generic):
@@ -157,7 +164,7 @@ def _scalar(given: Any, label: str) -> Value:
 def _check_range(value: Value, dtype: DType) -> None:
     number = value_of(value.scalar)
     try:
-        with np.errstate(over="raise"):
+        with np.errstate(over="raise"), no_wrapping():
             dtype.type(number)
     except (OverflowError, FloatingPointError):
         shown = f" ({number})" if abs(number) < 1e300 else ""  # Python will not print the very longest

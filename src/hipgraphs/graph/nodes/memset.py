@@ -21,6 +21,7 @@ from hipgraphs.graph.nodes.transfer import (
 from hipgraphs.graph.params import as_size, bounds_of, value_of
 from hipgraphs.memory.allocation import MAX_BUFFER_BYTES
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.memory.conversion import no_wrapping
 from hipgraphs.memory.dlpack import is_bits
 from hipgraphs.memory.ranges import Access, strided_accesses
 from hipgraphs.memory.strides import Axes
@@ -106,7 +107,7 @@ def _bit_pattern(value: Any, dtype: np.dtype[Any]) -> tuple[int, int]:
     try:
         if dtype.kind == "b" and value not in (0, 1):
             raise OverflowError
-        with np.errstate(over="raise"):
+        with np.errstate(over="raise"), no_wrapping():
             data = np.array(int(value) if dtype.kind in "iu" else value, dtype).tobytes()  # type: ignore[arg-type]
     except (OverflowError, FloatingPointError, TypeError):
         raise GraphError(f"the value {value!r} is out of range for {dtype}") from None
