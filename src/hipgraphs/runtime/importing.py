@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from hipgraphs.backends.gpu.queries import current_ordinal
+from hipgraphs.backends.rocm import require_one_runtime
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.graph import Graph
 from hipgraphs.runtime import discovery
@@ -32,6 +33,8 @@ def import_graph(source: Any, device: Device | None = None, *, signatures: Signa
         device = discovery.device(kind if kind == "cpu" else f"{kind}:{current_ordinal(kind)}")
     if kind not in (None, as_device(device).kind):
         raise GraphError(f"the {type(source).__name__} is a {kind} graph, which {device} cannot read")
+    if device.kind == "hip":
+        require_one_runtime()
     graph = read_graph(device, handle, [source], stated)
     if "torch" in sys.modules:
         warn_if_random(graph.snapshot())

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import re
 from pathlib import Path
 
 import attrs
 
+from hipgraphs.backends import rocm
 from hipgraphs.backends.compilers import diagnostics
 from hipgraphs.backends.compilers.rtc import RuntimeCompiler
 from hipgraphs.backends.compilers.toolchain import Compiled, compile_source, ready_made
 from hipgraphs.backends.compilers.unit import FAST_MATH, Unit, headers
+from hipgraphs.backends.libraries import loaded
 from hipgraphs.errors import DeviceError
 from hipgraphs.kernels.kernel import Kernel
 
@@ -20,8 +21,7 @@ from hipgraphs.kernels.kernel import Kernel
 @functools.cache
 def _hiprtc() -> RuntimeCompiler:
     try:
-        hiprtc = importlib.import_module("hip").hiprtc
-        hiprtc.hiprtcVersion()
+        hiprtc = rocm.compiler()
     except (ImportError, RuntimeError, OSError) as error:
         raise DeviceError(
             "hiprtc, the compiler for HIP kernels, is missing. Install hip-python and ROCm 6.3 or newer, and "
@@ -34,8 +34,7 @@ def _hiprtc() -> RuntimeCompiler:
 def _library() -> Path:
     """The loaded file. hiprtcVersion says 9.0 in every release, and the runtime's own call starts the GPU."""
     _hiprtc()
-    maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
-    return Path(re.findall(r"/.*/libhiprtc\.so\S*", maps)[0])
+    return loaded("hiprtc")[0]
 
 
 def version() -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hipgraphs.backends import abi
+from hipgraphs.backends import abi, rocm
 from hipgraphs.backends.abi import PointerAttribute
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.batches import RESULT, RESULT_LIST, SUBJECT, call_each
@@ -97,9 +97,11 @@ def _hip_block(backend: GpuBackend, address: int) -> Block | None:
 
 def current_ordinal(kind: str) -> int:
     """The calling thread's device, found without opening any. 0 if it has none."""
-    module, function = ("cuda.bindings.driver", "cuCtxGetDevice") if kind == "cuda" else ("hip.hip", "hipGetDevice")
     try:
-        status, ordinal = getattr(importlib.import_module(module), function)()
+        if kind == "cuda":
+            status, ordinal = importlib.import_module("cuda.bindings.driver").cuCtxGetDevice()
+        else:
+            status, ordinal = rocm.runtime().hipGetDevice()
     except (ImportError, OSError, RuntimeError):  # opening the device will say what is missing
         return 0
     return 0 if int(status) else int(ordinal)

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
-from hipgraphs.backends import abi
+from hipgraphs.backends import abi, rocm
 from hipgraphs.backends.compilers import hiprtc
 from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
@@ -47,14 +47,7 @@ class HipBackend(GpuBackend):
     def open(self) -> None:
         self._reusable_streams: set[int] = set()
         self._spare_streams: deque[int] = deque()
-        try:
-            version = self.call_anywhere("RuntimeGetVersion")
-        except DeviceError:
-            raise
-        except (RuntimeError, OSError) as error:
-            raise DeviceError(
-                "AMD's HIP runtime is not installed; install ROCm 6.3 or newer, in /opt/rocm or $ROCM_PATH"
-            ) from error
+        version = self.call_anywhere("RuntimeGetVersion")
         self.version = version // 10_000_000, version // 100_000 % 100
         self.require_version()
         count = self.call_anywhere("GetDeviceCount")
@@ -206,7 +199,11 @@ def _text(value: object) -> str:
 @functools.cache
 def open_hip(ordinal: int) -> HipBackend:
     try:
-        from hip import hip
+        hip = rocm.runtime()
     except ImportError as error:
         raise DeviceError("hip-python is not installed; it exists for Linux on x86-64") from error
+    except (RuntimeError, OSError) as error:
+        raise DeviceError(
+            "AMD's HIP runtime is not installed; install ROCm 6.3 or newer, in /opt/rocm or $ROCM_PATH"
+        ) from error
     return HipBackend(hip, ordinal)

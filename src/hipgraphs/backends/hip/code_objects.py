@@ -11,6 +11,7 @@ from typing import Any
 
 import msgpack
 
+from hipgraphs.backends.libraries import loaded
 from hipgraphs.errors import ArgumentError, DeviceError
 from hipgraphs.kernels.signature import Layout
 
@@ -95,9 +96,7 @@ def _loaded_images() -> Iterator[memoryview]:
 @functools.cache
 def _loader() -> tuple[Any, ...]:
     """The first two calls of the loader extension, from the copy of the HSA runtime that HIP has started."""
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = {line.rstrip("\n").split(maxsplit=5)[5] for line in maps if "/libhsa-runtime64" in line}
-    for path in paths:
+    for path in map(str, loaded("hsa-runtime64")):
         table = (c_void_p * 2)()
         if not ctypes.CDLL(path).hsa_system_get_major_extension_table(_LOADER_EXTENSION, 1, c_size_t(16), table):
             return tuple(map(_QUERY, table))
