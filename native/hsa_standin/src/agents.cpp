@@ -1,5 +1,6 @@
 // The CPU and the pretend GPUs, which describe themselves as a small gfx90a.
 #include <array>
+#include <cstdlib>
 #include <string>
 
 #include "memory.h"
@@ -8,12 +9,18 @@ using namespace standin;
 
 namespace {
 
-constexpr char kIsaName[] = "amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-";
 constexpr uint32_t kMaxImageSide = 16384;
 
 // Attributes that are newer than the headers.
 constexpr int kScratchLimitMax = 0xA116;
 constexpr int kScratchLimitCurrent = 0xA117;
+
+std::string processor() {
+  const char* chosen = std::getenv("HSA_STANDIN_GPU");
+  return chosen ? chosen : "gfx90a";
+}
+
+std::string isa_name() { return "amdgcn-amd-amdhsa--" + processor() + ":sramecc+:xnack-"; }
 
 uint32_t cache_flush_register;  // The runtime writes here to flush what the host stored on a GPU.
 
@@ -38,7 +45,7 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, v
     case HSA_AGENT_INFO_DEVICE:
       return answer(value, is_gpu(agent) ? HSA_DEVICE_TYPE_GPU : HSA_DEVICE_TYPE_CPU);
     case HSA_AGENT_INFO_NAME:
-      return answer_text(value, "gfx90a");
+      return answer_text(value, processor());
     case HSA_AMD_AGENT_INFO_PRODUCT_NAME:
       return answer_text(value, "HSA stand-in (no GPU)");
     case HSA_AMD_AGENT_INFO_UUID:
@@ -134,9 +141,9 @@ hsa_status_t hsa_agent_iterate_isas(hsa_agent_t, hsa_status_t (*visit)(hsa_isa_t
 hsa_status_t hsa_isa_get_info_alt(hsa_isa_t, hsa_isa_info_t attribute, void* value) {
   switch (attribute) {
     case HSA_ISA_INFO_NAME_LENGTH:
-      return answer<uint32_t>(value, sizeof kIsaName);
+      return answer<uint32_t>(value, isa_name().size() + 1);
     case HSA_ISA_INFO_NAME:
-      return answer(value, kIsaName);
+      return answer_text(value, isa_name());
     default:
       return unknown_attribute("ISA", attribute);
   }

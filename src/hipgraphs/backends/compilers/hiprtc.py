@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import re
 from pathlib import Path
@@ -42,6 +43,18 @@ def version() -> str:
     return _library().name.removeprefix("libhiprtc.so").lstrip(".").partition("-")[0] or "unversioned"
 
 
+@functools.cache
+def _require_known(arch: str) -> None:
+    """hiprtc 6 crashes on a target that it does not know, so the library that it compiles with is asked first."""
+    hiprtc, metadata = _hiprtc(), ctypes.c_uint64()
+    hiprtc.call("DestroyProgram", hiprtc.call("CreateProgram", b";", b"a", 0, [], []).createRef())  # which loads it
+    for path in sorted(loaded("amd_comgr"), key=lambda path: path.parent != _library().parent)[:1]:
+        comgr = ctypes.CDLL(str(path))
+        if comgr.amd_comgr_get_isa_metadata(f"amdgcn-amd-amdhsa--{arch}".encode(), ctypes.byref(metadata)):
+            raise DeviceError(f"hiprtc {version()} does not know {arch}. Install a ROCm that supports this GPU.")
+        comgr.amd_comgr_destroy_metadata(metadata)
+
+
 @attrs.frozen
 class _Hiprtc:
     arch: str
@@ -49,6 +62,7 @@ class _Hiprtc:
     library_size: int  # tells apart the copies that wheels bundle with no version in their names
 
     def build(self, unit: Unit) -> tuple[bytes, list[str]]:
+        _require_known(self.arch)
         flags = ["-ffast-math" if flag in FAST_MATH else flag for flag in unit.flags]
         provided = headers() | {"hip/hip_cooperative_groups.h": "\n"}  # built in
         return _hiprtc().build(unit, provided, [*flags, f"--offload-arch={self.arch}"], "Code")

@@ -50,7 +50,11 @@ class HipBackend(GpuBackend):
         version = self.call_anywhere("RuntimeGetVersion")
         self.version = version // 10_000_000, version // 100_000 % 100
         self.require_version()
-        count = self.call_anywhere("GetDeviceCount")
+        try:
+            count = self.call_anywhere("GetDeviceCount")
+        except DeviceError as error:  # it leaves out a GPU that it does not know
+            found = "HIP {}.{}".format(*self.version)
+            raise DeviceError(f"{error} If there is an AMD GPU, it may need a later ROCm than {found}.") from None
         if self.ordinal >= count:
             raise DeviceError(f"there is no hip:{self.ordinal}; the runtime has {count} devices")
         properties = self.call_anywhere("GetDeviceProperties", self.ordinal)
