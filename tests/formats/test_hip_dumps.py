@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 
 import pytest
 
@@ -88,3 +89,25 @@ def test_every_kind_of_node_is_read_under_every_flag(device, tmp_path, flags):
             4,
             256,
         ]
+
+
+SYMBOL = "_Z4eachIZ4mainEUlvE_EvT_Pf"
+NAME = "each<main::{lambda()#1}>"
+CUT = f"void each<{'main::{lambda()#1}::' * 13}"[:255] + "{..."
+
+
+@pytest.mark.parametrize("flags", [PLAIN, VERBOSE, 4, 512])
+@pytest.mark.parametrize(
+    ("shown", "name"), [(SYMBOL, NAME), (f"void {NAME}(main::{{lambda()#1}}, float*)", NAME), (CUT, CUT[5:])]
+)
+def test_a_name_is_read_mangled_or_as_later_runtimes_write_it(device, tmp_path, flags, shown, name):
+    """Those cannot be run here. By their source they write the same labels, with the name demangled and unescaped."""
+    x, graph = device.empty(4, "f4"), hg.Graph()
+    graph.kernel(AXPY, x, x, 1.0, 4, grid=(3, 2), block=64, shared=8)
+    with raw(device, graph) as program:
+        path = dump(program, tmp_path / "graph.dot", flags)
+    (before,) = hg.load(path).snapshot().ops
+    path.write_text(re.sub(r"\w*axpy\w*", shown, path.read_text()))
+    loaded = hg.load(path).snapshot()
+    assert (loaded.ops[0].kernel.name, loaded.ops[0].config) == (name, before.config)
+    assert ("HIP cuts off" in str(loaded.unknowns)) == (shown == CUT)

@@ -11,7 +11,8 @@ from hipgraphs.formats.dump_syntax import DumpedNode
 _TABLE = re.compile(r"\{([^{}]*+)\}\s*+\|(?:\s*+\|)?\s*+(?=\{([^{}]*+)\})")
 _PAIR = re.compile(r"\{([^{}|]*+)\|([^{}|]*+)\}")
 _LINE = re.compile(r"^(\w++): (.*+)", re.MULTILINE)
-_KERNEL_CELL = re.compile(r"\{ID \|[^|]*+\|((?:[^\\{}]++|\\.)*+)\}")
+# HIP does not escape the braces in a demangled name, and may cut the name off between them.
+_KERNEL_CELL = re.compile(r"\{ID \|[^|]*+\|(.*?)\}\s*+(?:\|\s*+\{|\}\Z)", re.DOTALL)
 _ORDER = re.compile(r"\(topoId: ([0-9]{1,9})\)")
 
 

@@ -28,7 +28,7 @@ from hipgraphs.graph.nodes import (
 )
 from hipgraphs.graph.op import Op
 from hipgraphs.kernels.attributes import attributes_of
-from hipgraphs.kernels.demangle import demangled
+from hipgraphs.kernels.demangle import demangled, name_in
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.signature import Signature
 from hipgraphs.memory.allocation import MAX_BUFFER_BYTES, Allocation, Space
@@ -88,6 +88,10 @@ class NodeReader:
     def _kernel(self, label: Label) -> Op:
         if not self._kernels:
             names = demangled([other.launch()[0] for other in self._labels if other.kind == "KERNEL"])
+            if self._hip:  # later runtimes demangle names themselves
+                names |= {shown: name_in(shown) for shown in names if not shown.startswith("_Z")}
+                if any(shown.endswith("...") for shown in names):
+                    self.note("the ends of kernel names past 256 characters, which HIP cuts off")
             self._kernels = {symbol: ImportedKernel(name, _NO_PARAMETERS) for symbol, name in names.items()}
         self.note("kernel arguments" + (" and launch bounds" if self._hip else ", and cluster sizes"))
         symbol, stated = label.launch()

@@ -44,6 +44,11 @@ def demangled(symbols: list[str]) -> dict[str, str]:
     return {symbol: _known.get(symbol, symbol) for symbol in symbols}
 
 
+def name_in(text: str) -> str:
+    """The name in what a driver has already demangled."""
+    return _parsed(text[:_MAX_LENGTH]).name
+
+
 def _parsed(text: str) -> Declaration:
     text, depth, commas = text.removeprefix("void "), 0, [len(text.removeprefix("void ")) - 1]
     for at in reversed(range(len(text) if text.endswith(")") else 0)):

@@ -121,6 +121,9 @@ class _HipReader(_RecordedReader, HipReader):
         """What HIP keeps only in a node's own memory is in another process, and no rule looks at it."""
         return GraphReader.launches(self, nodes)
 
+    def symbol(self, node: int, function: int) -> str:
+        return self._labels[node].launch()[0]
+
     def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
         if op.kernel.handle in self._ambiguous and pointers:
             self.note("the arguments of some kernels, whose sizes HIP does not give")

@@ -150,7 +150,7 @@ class HipBackend(GpuBackend):
 
     def prepare_launch(self, function: int, config: LaunchConfig) -> None:
         if config.cluster:
-            raise DeviceError("HIP has no thread block clusters")
+            raise DeviceError("HIP has no thread block clusters that hipgraphs can launch")
         if any(blocks * threads >= 2**32 for blocks, threads in zip(config.grid, config.block, strict=True)):
             raise DeviceError(f"on HIP, the grid {config.grid} times the block {config.block} must be below 2^32")
 

@@ -65,13 +65,9 @@ class HipReader(GraphReader):
 
     def kernel(self, node: int, params: Any) -> ImportedKernel:
         """A node holds either a module's function, or the host's stub for a kernel that is linked in."""
-        backend, function, symbol, linked = (
-            self.backend,
-            params.function,
-            self._labels[node].launch()[0],
-            ctypes.c_uint64(),
-        )
+        backend, function, linked = self.backend, params.function, ctypes.c_uint64()
         loaded = linked.value if backend.succeeds("GetFuncBySymbol", ctypes.byref(linked), function) else function
+        symbol = self.symbol(node, loaded)
         bound = backend.c_create("FuncGetAttribute", abi.FunctionAttribute.MAX_THREADS, loaded)
         layouts, stated = backend.layouts(function, symbol), self.stated(symbol, function)
         if stated is not None:
@@ -79,6 +75,11 @@ class HipReader(GraphReader):
         if len(layouts) != 1:
             self._ambiguous.add(function)
         return interned(symbol, stated, function, bound, "hip", layouts[0] if len(layouts) == 1 else ())
+
+    def symbol(self, node: int, function: int) -> str:
+        """Not the dump's name, which later runtimes demangle and cut short."""
+        name_of = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(self.backend.address_of("KernelNameRef"))
+        return str(name_of(function).decode(errors="replace"))
 
     def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
         if op.kernel.handle not in self._ambiguous:
@@ -109,7 +110,9 @@ class HipReader(GraphReader):
             ops[at] = attrs.evolve(
                 ops[at], config=imported_config(config.grid, config.block, config.shared, attributes)
             )
+        clusters = self.attribute(nodes, *ATTRIBUTES["cluster"][:2]).view("u4")
         obstacles = {
+            "it runs in clusters, which hipgraphs does not launch on HIP": (clusters > 1).any(axis=1).tolist(),
             "its last block is partial; launch a whole number of blocks": extras.partial_block,
             "it has a stop event; record the event after the launch": extras.stop_event,
             "it is cooperative, which takes HIP 7": None if can_cooperate else extras.cooperative,
