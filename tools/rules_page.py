@@ -19,8 +19,9 @@ A refusal is an error code from the driver. A hazard is a way in which the drive
 - "Measured" means that the real driver disagrees with the checker once the rule is switched off
   ([testing](testing.md)). Any other rule is tested only against a stated verdict.
 - HIP was measured on AMD's unmodified runtimes over the HSA stand-in, not on an AMD GPU.
-- `hip` stands for all released versions: the refusals of 6.3 and the hazards of every one. `hip-dev` is AMD's
-  development source, which has not been run.
+- `hip` stands for all measured versions: the refusals of 6.3 and the hazards of every one.
+- Whatever a row's evidence says, 7.14 (which stands for later releases too) and `hip-dev` (AMD's development source)
+  have not been run. Their rules are [read from source](hip.md#hip-714-and-later).
 """
 _VENDORS = {"cuda": "CUDA", "hip": "HIP"}
 

@@ -154,7 +154,7 @@ WITNESSES = {
         HAZARD, Case(copy_in_a_fork("pinned"), copy_in_a_fork("pageable"), launched=True), ("crash",)
     ),
     "hip.memset-overrun": Witness(
-        HAZARD, one("memset", PITCHED, PITCHED | {"element": 4, "width": 5, "padding": 64}), WRONG_WHEN_FRESH
+        HAZARD, one("memset", *[PITCHED | {"element": 4, "width": 5, "padding": 64}] * 2), WRONG_WHEN_FRESH
     ),
     "hip.cooperative-ignored": Witness(HAZARD, COOPERATIVE, None),
     "hip.alloc-ignored": Witness(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hipgraphs.cli.output import print_text
 from hipgraphs.errors import DeviceError
-from hipgraphs.update.profiles import PROFILES, RULES
+from hipgraphs.update.profiles import RULES, find_profile
 from hipgraphs.update.result import UpdateResult
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class _Progress:
 
 def report(tally: Tally, driver: str) -> str:
     lines = ["", f"{'rule':<30}{'cases':>9}{'agree':>9}"]
-    for rule in dict.fromkeys([*(rule.id for rule in PROFILES[driver].rules), *sorted(tally.met)]):
+    for rule in dict.fromkeys([*(rule.id for rule in find_profile(driver).rules), *sorted(tally.met)]):
         lines.append(f"{rule:<30}{tally.met[rule]:>9,}{tally.met[rule] - tally.disputed[rule]:>9,}")
     lines += ["", f"{'result':<30}{'updates':>9}{'setters':>9}"]
     for code in UpdateResult:

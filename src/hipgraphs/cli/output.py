@@ -30,7 +30,7 @@ def add_pair(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--driver",
         action="append",
-        help=f"{', '.join(PROFILES)} or another version; may be repeated (default: every driver)",
+        help=f"{', '.join(PROFILES)} or another version, such as hip-7.14; may be repeated (default: those listed)",
     )
     parser.add_argument("--priorities", action="store_true", help="the executable uses its nodes' priorities (CUDA)")
     parser.add_argument("--json", action="store_true", help="print JSON")

@@ -55,7 +55,7 @@ def _row(verdict: Verdict) -> tuple[str, str, str, str, str]:
 
 
 def check_all(old: Graph | Any, new: Graph | Any, *, priorities: bool = False) -> Verdicts:
-    """The verdict of every driver that the checker knows: a mapping by name, which prints as a table."""
+    """The verdict of every measured driver, and of hip-dev: a mapping by name, which prints as a table."""
     before, after = snapshot_of(old, "old"), snapshot_of(new, "new")
     return Verdicts({name: check_update(before, after, name, priorities=priorities) for name in PROFILES})
 

@@ -27,7 +27,7 @@ def check_update(
 ) -> Verdict:
     """What `driver` will answer when an executable made from `old` is updated with `new`. No GPU is needed.
 
-    `old` may be an executable. `driver` is "cuda", "hip" (every released version), or a version such as "hip-7.2".
+    `old` may be an executable. `driver` is "cuda", "hip" (every measured version), or a version such as "hip-7.2".
     `priorities` is what was given to `instantiate`. `device_launch` is for an executable that your own code
     instantiates with CUDA's flag of that name. Unless `old` is an executable, it is taken to have been launched.
     """

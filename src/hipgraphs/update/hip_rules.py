@@ -11,15 +11,18 @@ from hipgraphs.update.sameness import field_changes
 
 SIX = ("hip-6.3", "hip-6.4")
 RELEASED = (*SIX, "hip-7.2")
+LATER = ("hip-7.14",)
+"""Released too, but only read: in AMD's changelog, and in copies of ROCm/rocm-systems between 7.14 and 7.16."""
 DEVELOPMENT = ("hip-dev",)
 MEASURED = "measured on AMD's runtime over the HSA stand-in"
 SOURCE = "read from ROCm/rocm-systems at 0036a956"
 ONLY_ACCEPTANCE = "read from source; only that the change is accepted is measured"
-BOOK = RuleBook("hip", RELEASED + DEVELOPMENT, MEASURED)
+BOOK = RuleBook("hip", RELEASED + LATER + DEVELOPMENT, MEASURED)
 ALIGN = "If the graphs differ only in the order they were built, hipgraphs.align(old, new, driver='hip') fixes this."
 ANEW = "Instantiate the new graph."
 PITCH_IT = "Allocate with pitched=True, or use 1D memsets or a kernel."
 _IN_DEVELOPMENT: dict[str, Any] = {"drivers": DEVELOPMENT, "evidence": SOURCE}
+_FROM_7_14: dict[str, Any] = {"drivers": LATER + DEVELOPMENT, "evidence": SOURCE}
 
 NODE_COUNT = BOOK.add(
     "node-count", Result.TOPOLOGY_CHANGED, "The graphs must have the same number of nodes.",
@@ -55,7 +58,7 @@ def copy_form(old: Memcpy, new: Memcpy) -> list[Change]:
 
 DEPENDENCY_COUNT = BOOK.add(
     "dependency-count", Result.TOPOLOGY_CHANGED, "Paired nodes must have the same number of dependencies.", ALIGN,
-    drivers=RELEASED,
+    drivers=RELEASED + LATER,
 )  # fmt: skip
 DEPENDENCY_SET = BOOK.add(
     "dependency-set", Result.TOPOLOGY_CHANGED, "Paired nodes must depend on paired nodes, in any order.", ALIGN,
@@ -78,7 +81,7 @@ CHILD_MEMSET_2D = BOOK.add(
 
 @BOOK.on(
     "kernel", Result.NOT_SUPPORTED, "The new block must fit the launch bounds of the old kernel.",
-    "Give both kernels the same launch bounds.", drivers=RELEASED, calls=BOTH_CALLS,
+    "Give both kernels the same launch bounds.", drivers=RELEASED + LATER, calls=BOTH_CALLS,
 )  # fmt: skip
 def launch_bounds(old: Any, new: Any) -> list[Change]:
     if type(new) is KernelLaunch and new.config.threads > (old.kernel.max_threads or new.config.threads):
@@ -113,7 +116,7 @@ def memset_2d(old: Memset, new: Memset) -> list[Change]:
 @BOOK.on(
     "memset", Result.PARAMETERS_CHANGED,
     "A 2D memset must have the rows, and the bytes in a row, of the node that it replaces.",
-    "Use 1D memsets or a kernel.", calls=BOTH_CALLS, **_IN_DEVELOPMENT,
+    "Use 1D memsets or a kernel.", calls=BOTH_CALLS, **_FROM_7_14,
 )  # fmt: skip
 def memset_shape(old: Memset, new: Memset) -> list[Change]:
     return changed("dst", _shape(old), _shape(new)) if new.is_2d else []
@@ -121,13 +124,13 @@ def memset_shape(old: Memset, new: Memset) -> list[Change]:
 
 @BOOK.on(
     "memset", Result.PARAMETERS_CHANGED, "A memset's memory cannot move to another device.", ANEW, calls=BOTH_CALLS,
-    **_IN_DEVELOPMENT,
+    **_FROM_7_14,
 )  # fmt: skip
 def memset_device(old: Memset, new: Memset) -> list[Change]:
     return changed("dst device", old.dst.allocation.device, new.dst.allocation.device)
 
 
-# Released versions hold only their setter to those two rules.
+# Earlier versions hold only their setter to those two rules.
 for _rule in (memset_shape, memset_device):
     BOOK.add(
         _rule.id.replace("hip.", "setter-"), _rule.code, _rule.summary, _rule.remedy, kind="memset", test=_rule.test,
@@ -145,7 +148,7 @@ def conditional_form(old: Conditional, new: Conditional) -> list[Change]:
 
 REWIRED = BOOK.add(
     "rewired", None, "Other edges with the same dependency counts are accepted, and the old edges still run.", ALIGN,
-    drivers=RELEASED,
+    drivers=RELEASED + LATER,
 )  # fmt: skip
 PARTIAL_WRITE = BOOK.add(
     "partial-write", None, "A refused update has already changed the nodes before the one that it blames.",
@@ -153,17 +156,17 @@ PARTIAL_WRITE = BOOK.add(
 )  # fmt: skip
 CHILD_STALE = BOOK.add(
     "child-stale", None, "A change inside a child graph is accepted, but the old values may still run.",
-    "Put the child's nodes in the graph itself, or instantiate the new graph.", drivers=RELEASED,
+    "Put the child's nodes in the graph itself, or instantiate the new graph.", drivers=RELEASED + LATER,
 )  # fmt: skip
 CHILD_CRASH = BOOK.add(
     "child-crash", None, "A child graph with more nodes, or with nodes of other types, can crash the runtime.", ANEW,
-    drivers=SIX, even_if_refused=True,
+    drivers=SIX + LATER, even_if_refused=True,
 )  # fmt: skip
 
 
 @BOOK.on(
     "memcpy", None, "A 1D copy paired with a 2D or 3D one has no stable verdict, and can crash at launch.", ANEW,
-    drivers=RELEASED, calls=BOTH_CALLS, even_if_refused=True,
+    drivers=RELEASED + LATER, calls=BOTH_CALLS, even_if_refused=True,
 )  # fmt: skip
 def copy_form_mixed(old: Memcpy, new: Memcpy) -> list[Change]:
     return _form_change(old, new)
@@ -172,7 +175,7 @@ def copy_form_mixed(old: Memcpy, new: Memcpy) -> list[Change]:
 @BOOK.on(
     "memcpy", None,
     "A 1D copy that starts or stops using pageable memory, or two devices, is accepted, and may never run.",
-    "Use pinned memory in both graphs.", drivers=("hip-7.2",), calls=BOTH_CALLS,
+    "Use pinned memory in both graphs.", drivers=("hip-7.2", *LATER), calls=BOTH_CALLS,
 )  # fmt: skip
 def copy_skipped(old: Memcpy, new: Memcpy) -> list[Change]:
     if old.flat and new.flat and _is_staged(old) != _is_staged(new):
@@ -181,8 +184,8 @@ def copy_skipped(old: Memcpy, new: Memcpy) -> list[Change]:
 
 
 @BOOK.on(
-    "memcpy", None, "A 1D copy that moves to another device's memory crashes the runtime.", ANEW, drivers=("hip-7.2",),
-    calls=BOTH_CALLS, even_if_refused=True,
+    "memcpy", None, "A 1D copy that moves to another device's memory crashes the runtime.", ANEW,
+    drivers=("hip-7.2", *LATER), calls=BOTH_CALLS, even_if_refused=True,
 )  # fmt: skip
 def copy_moved(old: Memcpy, new: Memcpy) -> list[Change]:
     if old.flat and new.flat and not _is_staged(old) and not _is_staged(new):
@@ -201,7 +204,7 @@ def copy_within_pageable(old: Memcpy, new: Memcpy) -> list[Change]:
 
 @BOOK.on(
     "memset", None, "A 2D memset of 2 or 4-byte elements writes past each row, unless its width is a multiple of 16.",
-    "View the memory as bytes, or use a kernel.", drivers=RELEASED, calls=BOTH_CALLS,
+    "View the memory as bytes, or use a kernel.", drivers=RELEASED + LATER, calls=BOTH_CALLS,
 )  # fmt: skip
 def memset_overrun(old: Memset, new: Memset) -> list[Change]:
     if new.is_2d and new.element_size > 1 and new.width % 16 and new.pitch != new.width * new.element_size:
@@ -210,7 +213,7 @@ def memset_overrun(old: Memset, new: Memset) -> list[Change]:
 
 
 @BOOK.on(
-    "kernel", None, "A change of the cooperative flag is accepted, and not applied.", ANEW, drivers=RELEASED,
+    "kernel", None, "A change of the cooperative flag is accepted, and not applied.", ANEW, drivers=RELEASED + LATER,
     calls=BOTH_CALLS, evidence=ONLY_ACCEPTANCE,
 )  # fmt: skip
 def cooperative_ignored(old: Any, new: Any) -> list[Change]:

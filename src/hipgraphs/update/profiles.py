@@ -39,6 +39,9 @@ PROFILES = {
     **{name: _hip(name) for name in hip_rules.RELEASED + hip_rules.DEVELOPMENT},
 }
 
+_FROM_SOURCE = _hip(*hip_rules.LATER)
+"""Given only when asked for, or to such a runtime."""
+
 
 def find_profile(driver: object, priorities: bool = False) -> Profile:
     """The profile with this name, or else the nearest to a version such as "hip-7.1.1"."""
@@ -66,12 +69,13 @@ def _nearest(driver: str) -> Profile:
         raise GraphError(f"unknown driver {driver!r}; the drivers are {', '.join(PROFILES)}")
     vendor, version = match[1], (int(match[2]), int(match[3] or 0))
     known = min(_MEASURED[vendor], key=lambda other: (abs(other[0] - version[0]), abs(other[1] - version[1])))
-    name = _MEASURED[vendor][known]
+    profile = _FROM_SOURCE if vendor == "hip" and version >= (7, 14) else PROFILES[_MEASURED[vendor][known]]
     if known != version:
+        origin = ", as read from AMD's source" if profile is _FROM_SOURCE else ""
         warnings.warn(
-            f"Nobody has measured {driver}, so updates are checked by the rules of {name}. "
+            f"Nobody has measured {driver}, so updates are checked by the rules of {profile.name}{origin}. "
             "`hipgraphs fuzz` compares them with your driver.",
             DriverWarning,
             stacklevel=4,
         )
-    return PROFILES[name]
+    return profile
