@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from hipgraphs.update import hip_rules
 from hipgraphs.update.profiles import RULES
 from hipgraphs.update.rule import Rule
 
@@ -19,6 +18,7 @@ A refusal is an error code from the driver. A hazard is a way in which the drive
 - "Measured" means that the real driver disagrees with the checker once the rule is switched off
   ([testing](testing.md)). Any other rule is tested only against a stated verdict.
 - HIP was measured on AMD's unmodified runtimes over the HSA stand-in, not on an AMD GPU.
+- `cuda` stands for the one measured version, `cuda-13.0`, which is driver 580. Any other gets its rules, and a warning.
 - `hip` stands for all measured versions: the refusals of 6.3 and the hazards of every one.
 - Whatever a row's evidence says, 7.14 (which stands for later releases too) and `hip-dev` (AMD's development source)
   have not been run. Their rules are [read from source](hip.md#hip-714-and-later).
@@ -45,8 +45,7 @@ def _cells(rule: Rule) -> dict[str, str]:
     cells = {"rule": f"`{rule.id}`"}
     if rule.code:
         cells["code"] = f"`{rule.code.name}`"
-    if rule in hip_rules.BOOK.rules:
-        cells["versions"] = ", ".join(driver.removeprefix("hip-") for driver in rule.drivers)
+    cells["versions"] = ", ".join(driver.partition("-")[2] for driver in rule.drivers)
     call = "both" if len(rule.calls) > 1 else rule.calls[0]
     return cells | {"call": call, "what": rule.summary, "way out": rule.remedy, "evidence": rule.evidence}
 

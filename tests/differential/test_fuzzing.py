@@ -19,7 +19,7 @@ from tests.differential.witnesses import WITNESSES
 
 CORPORA = [Path(__file__).parent / "data" / name for name in ("cuda.jsonl.xz", "cuda_device_side.jsonl.xz")]
 RECORDED_REFUSALS = [
-    rule.id for rule in RULES if rule.drivers == ("cuda",) and rule.code and WITNESSES[rule.id].without
+    rule.id for rule in RULES if "cuda-13.0" in rule.drivers and rule.code and WITNESSES[rule.id].without
 ]
 
 

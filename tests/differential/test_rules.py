@@ -49,7 +49,7 @@ def on_its_vendor(id):
 @pytest.mark.parametrize(("gpu", "id"), [*map(on_its_vendor, MEASURABLE)], indirect=["gpu"], scope="session")
 def test_the_driver_objects_when_a_rule_is_switched_off(worker, id):
     stated, case, symptoms = WITNESSES[id]
-    if worker.driver not in BY_ID[id].drivers:
+    if id.startswith("hip.") and worker.driver not in BY_ID[id].drivers:  # CUDA has one version
         pytest.skip(f"not a rule of {worker.driver}")
     if id.endswith("device") and not worker.dialect.two_devices:
         pytest.skip("it needs two GPUs")

@@ -69,7 +69,12 @@ def test_the_public_strategies_reach_every_rule(examples, verdicts_of, rules):
 
 
 AIMS = sorted(
-    {(driver, rule.code) for rule in RULES for driver in ("cuda", "hip-6.3") if rule.code and driver in rule.drivers}
+    {
+        (driver, rule.code)
+        for rule in RULES
+        for driver in ("cuda-13.0", "hip-6.3")
+        if rule.code and driver in rule.drivers
+    }
 )
 
 

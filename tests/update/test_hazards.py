@@ -122,3 +122,9 @@ def test_cudas_setter_refuses_a_copy_of_scratch_memory_in_a_child_and_not_outsid
     graph.free(scratch)
     codes = [hg.check_change(graph, name, driver="cuda", width=4).code for name in ("inside", "outside")]
     assert codes == [hg.UpdateResult.NOT_SUPPORTED, hg.UpdateResult.SUCCESS]
+
+
+@pytest.mark.filterwarnings("error")
+def test_every_cuda_rule_has_a_version_that_is_known_to_be_measured():
+    (version,) = {driver for rule in RULES if rule.id.startswith("cuda.") for driver in rule.drivers}
+    assert version == "cuda-13.0" and hg.check_update(hg.Graph(), hg.Graph(), version).driver == "cuda"

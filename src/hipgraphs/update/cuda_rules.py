@@ -15,7 +15,7 @@ from hipgraphs.update.result import UpdateResult as Result
 from hipgraphs.update.rule import BOTH_CALLS, Change, RuleBook, changed, changed_fields
 from hipgraphs.update.sameness import field_changes
 
-BOOK = RuleBook("cuda", ("cuda",), "measured on driver 580.178.04")
+BOOK = RuleBook("cuda", ("cuda-13.0",), "measured on driver 580.178.04")
 DOCUMENTED = "documented; the code is not measured"
 ALIGN = "If the graphs differ only in the order they were built, hipgraphs.align(old, new) fixes this."
 ANEW = "Instantiate the new graph."
