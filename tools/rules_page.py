@@ -17,7 +17,7 @@ A refusal is an error code from the driver. A hazard is a way in which the drive
   code in a verdict on one is the nearest that an update has.
 - "Measured" means that the real driver disagrees with the checker once the rule is switched off
   ([testing](testing.md)). Any other rule is tested only against a stated verdict.
-- HIP was measured on AMD's unmodified runtimes over the HSA stand-in, not on an AMD GPU.
+- [The HIP page](hip.md#how-it-is-verified) says how HIP was measured.
 - `cuda` stands for the one measured version, `cuda-13.0`, which is driver 580. Any other gets its rules, and a warning.
 - `hip` stands for all measured versions: the refusals of 6.3 and the hazards of every one.
 - Whatever a row's evidence says, 7.14 (which stands for later releases too) and `hip-dev` (AMD's development source)
