@@ -13,6 +13,7 @@ import attrs
 from hipgraphs.checks import warn
 from hipgraphs.errors import CaptureWarning, GraphError
 from hipgraphs.graph.inference.conflicts import missing_edges
+from hipgraphs.graph.inference.early import awaits_end
 from hipgraphs.graph.lifetimes import Precedence
 from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
@@ -105,7 +106,9 @@ def _unordered(graph: Snapshot, accesses: Sequence[list[Access]]) -> Iterator[Ra
     order = _program_order(graph)
     place = dict(zip(order, range(len(order)), strict=True))
     parents = [[place[source] for source in graph.dependencies[index]] for index in order]
-    for source, target in missing_edges(parents, [accesses[index] for index in order]):
+    kinds = graph.edge_kinds.items()
+    early = {(place[a], place[b]): awaits_end(kind, graph.ops[a], graph.ops[b]) for (a, b), kind in kinds}
+    for source, target in missing_edges(parents, [accesses[index] for index in order], early):
         yield (order[source],), (order[target],)
 
 

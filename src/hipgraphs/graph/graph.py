@@ -12,6 +12,7 @@ from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.aliasing import possible_accesses
 from hipgraphs.graph.binding import bound, parameterized, placeholders_of, uses_of
+from hipgraphs.graph.inference.early import awaits_end
 from hipgraphs.graph.inference.history import Inference
 from hipgraphs.graph.launch_config import launch_config
 from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
@@ -385,7 +386,9 @@ class Graph:
         if known != len(self._sources) or len(inference.ancestry.parents) < len(self._nodes):
             for node in self._nodes[len(inference.ancestry.parents) :]:
                 inference.note(node.op.accesses())
-            inference.ancestry.link(self._sources[known:], self._targets[known:])
+            inference.ancestry.link(
+                filter(self._awaits_end, zip(self._sources[known:], self._targets[known:], strict=True))
+            )
             known = len(self._sources)
         dependencies = inference.infer(op.accesses())
         self._inferred_edges = known + len(dependencies)
@@ -393,6 +396,10 @@ class Graph:
             self._forget_derived()
             self._check_edge_room(len(dependencies))
         return dependencies
+
+    def _awaits_end(self, edge: tuple[int, int]) -> bool:
+        kind = self._edge_kinds.get(edge)
+        return kind is None or awaits_end(kind, self._nodes[edge[0]].op, self._nodes[edge[1]].op)
 
     def _declare(self, params: Iterable[Param], dropped: Iterable[Param] = ()) -> None:
         if self._params is None:
@@ -408,7 +415,10 @@ class Graph:
         self._params |= changed
 
     def add_edge(self, source: Node | str, target: Node | str, *, kind: str = "default") -> None:
-        """Make `target` wait for `source`. A "programmatic" edge joins two kernels, on CUDA only."""
+        """Make `target` wait for `source`. A "programmatic" edge joins two kernels, on CUDA only.
+
+        A default edge takes the place of one of another kind.
+        """
         edge = a, b = self._index_of(source), self._index_of(target)
         first, second = self._nodes[a], self._nodes[b]
         if kind not in EDGE_KINDS:
@@ -417,6 +427,10 @@ class Graph:
             )
         if kind != "default" and not first.kind == second.kind == "kernel":
             raise GraphError(f"a {kind} edge joins two kernels, not {first} to {second}")
+        if kind == "default" and edge in self._edge_kinds:
+            del self._edge_kinds[edge]
+            self._snapshot, self._inference, self._inferred_edges = None, None, 0
+            return
         wiring = self._wiring = self._wiring or Wiring()
         wiring.catch_up(self._sources, self._targets)
         if wiring.has(a, b):
@@ -490,7 +504,7 @@ class Graph:
         before, after = possible_accesses(node.op), possible_accesses(op)
         if before != after:
             self._wired_for.setdefault(node, before)
-        if self._inference is not None and op.accesses() != node.op.accesses():
+        if self._inference is not None and (self._edge_kinds or op.accesses() != node.op.accesses()):
             self._inference, self._inferred_edges = None, 0
         node.op, self._snapshot = op, None
 

@@ -57,13 +57,17 @@ def _lines(text: str) -> Iterator[list[str]]:
 
 def _tokens(text: str) -> Iterator[str]:
     """The tokens outside comments, directives and `#if 0` blocks."""
+    return (token for line in _live_lines(text) if line[:1] != ["#"] for token in line)
+
+
+def _live_lines(text: str) -> Iterator[list[str]]:
     disabled = 0
     for line in _lines(text):
-        if line[:1] != ["#"]:
-            if not disabled:
-                yield from line
-        elif not disabled:
-            disabled = int(line[1:] == ["if", "0"])
+        if not disabled:
+            disabled = int(line == ["#", "if", "0"])
+            yield line
+        elif line[:1] != ["#"]:
+            continue
         elif line[1:2] in (["if"], ["ifdef"], ["ifndef"]):
             disabled += 1
         elif line[1:2] == ["endif"] or (disabled == 1 and line[1:2] in (["else"], ["elif"])):
@@ -122,6 +126,34 @@ def find_kernels(source: str) -> Mapping[str, list[Declaration]]:
             head, candidate, bound, cluster = [], None, None, []
         else:
             head.append(token)
+    return found
+
+
+def find_functions(source: str) -> Iterator[tuple[str, list[str]]]:
+    """The unqualified name of each function that `source` defines, and the tokens of its body."""
+    name, head = "", list[str]()
+    tokens = _tokens(source)
+    for token in tokens:
+        if token == "(":
+            _group(tokens)
+            if head and head[-1] not in _ATTRIBUTES and head[-1] != "noexcept":
+                name = head[-1]
+        elif token == "<" and "template" in head[:4] and head[-1].isidentifier() and head[-1] != "operator":
+            _group(tokens, "<", ">")
+        elif token in ("{", "}", ";"):
+            if token == "{" and name.isidentifier() and not {"namespace", "struct", "class"}.intersection(head[-2:]):
+                yield name, _group(tokens, "{", "}")
+            name, head = "", []
+        else:
+            head.append(token)
+
+
+def find_macros(source: str) -> dict[str, list[str]]:
+    """The tokens of all the definitions of each macro."""
+    found: dict[str, list[str]] = {}
+    for line in _live_lines(source):
+        if line[:2] == ["#", "define"] and len(line) > 2:
+            found.setdefault(line[2], []).extend(line[3:])
     return found
 
 

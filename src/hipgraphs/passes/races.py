@@ -11,7 +11,7 @@ from hipgraphs.checks import as_int
 from hipgraphs.graph.aliasing import unordered_pairs
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
-from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
+from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Path, Snapshot, snapshot_of
 from hipgraphs.memory.buffer import Buffer, all_bytes
 from hipgraphs.memory.ranges import Access
 
@@ -50,10 +50,15 @@ class Race:
             for path, writes in zip(self.paths, self.writes, strict=True)
         )
         source, target = map(self.graph.describe, self.edge_paths)
+        fix = f"An edge from {source} to {target} fixes this."
+        level, index = self.graph.locate(self.edge_paths[0])
+        if (kind := level.edge_kind(index, self.edge_paths[1][-1])) != "default":
+            fix = f"Their {kind} edge lets {target} start early. A default edge in its place fixes this"
+            fix += ", as does cudaGridDependencySynchronize() in that kernel." if EDGE_KINDS[kind][0] else "."
         return (
             f"Race on bytes [{self.start}:{self.end}] of {self.buffer}\n"
             f"  {first} them and {second} them, in no fixed order.\n"
-            f"  An edge from {source} to {target} fixes this."
+            f"  {fix}"
         )
 
     def __repr__(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 _QUICK_LOOK = 16
 _SEARCH_BUDGET = 48
@@ -39,10 +39,10 @@ class Ancestry:
         self.parents.append(parents)
         return node
 
-    def link(self, sources: list[int], targets: list[int]) -> None:
+    def link(self, edges: Iterable[tuple[int, int]]) -> None:
         """Add edges between nodes that are already here."""
         added: dict[int, list[int]] = {}
-        for source, target in zip(sources, targets, strict=True):
+        for source, target in edges:
             added.setdefault(target, []).append(source)
             if source > target:
                 self._last_out_of_order = max(self._last_out_of_order, source)

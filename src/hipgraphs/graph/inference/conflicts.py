@@ -7,12 +7,13 @@ finds n * n edges.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hipgraphs.graph.inference.ancestry import Ancestry
 from hipgraphs.memory.ranges import Access
 
 Range = tuple[int, int]
+Edge = tuple[int, int]
 _MAX_RECENT = 8
 
 
@@ -40,8 +41,31 @@ class _Span:
         self.part = _Log(), _Log()
 
 
-def missing_edges(parents: Sequence[Sequence[int]], accesses: Sequence[list[Access]]) -> Iterator[tuple[int, int]]:
-    """Nodes are numbered in a legal order. Each edge is found as if those before it had been added."""
+def missing_edges(
+    parents: Sequence[Sequence[int]], accesses: Sequence[list[Access]], early: Mapping[Edge, bool] | None = None
+) -> Iterator[Edge]:
+    """Nodes are numbered in a legal order. Each edge is found as if those before it had been added.
+
+    `early` has the edges whose target may start once the source has started, and for each whether the target then
+    waits for the source's end. A node at such an edge is searched as two: its start, and its work.
+    """
+    if not early:
+        return _missing_edges(parents, accesses)
+    split, starts, works = {node for edge in early for node in edge}, list[int](), list[int]()
+    steps: list[tuple[int, list[int], list[Access]]] = []
+    for node, sources in enumerate(parents):
+        starts.append(len(steps))
+        before = [(starts if (source, node) in early else works)[source] for source in sources]
+        if node in split:
+            steps.append((node, before, []))
+            before = [starts[node], *(works[source] for source in sources if early.get((source, node)))]
+        works.append(len(steps))
+        steps.append((node, before, accesses[node]))
+    nodes, parents, accesses = zip(*steps, strict=True)
+    return ((nodes[source], nodes[target]) for source, target in _missing_edges(parents, accesses))
+
+
+def _missing_edges(parents: Sequence[Sequence[int]], accesses: Sequence[list[Access]]) -> Iterator[Edge]:
     spans = _spans({(start, end) for runs in accesses for start, end, _ in runs})
     ancestry = Ancestry()
     for node, runs in enumerate(accesses):
