@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hipgraphs.graph.graph import Graph
-from hipgraphs.graph.inference import ancestry, bundles, footprints, history
+from hipgraphs.graph.inference import ancestry, bundles, footprints, history, window
 from hipgraphs.graph.nodes import Event
 from hipgraphs.graph.params import Param
 from hipgraphs.memory.buffer import placeholder
@@ -87,7 +87,7 @@ def random_view(rng, writes):
     return rng.randrange(2), rng.choice(wide)
 
 
-def build_random(seed, buffers, length):
+def build_random(seed, buffers, length, exact=True):
     """Builds a random program, and compares each inferred node's edges with those of brute force."""
     rng, g, touched, before = random.Random(seed), Graph(), [], []
     explicit, writing = rng.choice([0, 0, 0.1, 0.6]), rng.choice([0.1, 0.5, 0.9])
@@ -109,8 +109,8 @@ def build_random(seed, buffers, length):
             }
             parents = sorted(conflicts.difference(*(before[other] for other in conflicts)))
             g.host(print, **stated)
-            assert g.snapshot().sources[len(g.edges) - len(parents) :] == tuple(parents), (seed, node)
-            assert g.snapshot().targets.count(node) == len(parents), (seed, node)
+            inferred = g.snapshot().dependencies[node]
+            assert inferred == parents if exact else set(parents) <= set(inferred) <= conflicts, (seed, node)
         touched.append((anything, read, written))
         before.append(set(parents).union(*(before[parent] for parent in parents)))
         a, b = rng.randrange(node + 1), rng.randrange(node + 1)
@@ -137,6 +137,13 @@ def thresholds(request, monkeypatch):
 def test_edges_are_the_transitive_reduction_of_all_conflicts(thresholds):
     for seed in range(60):
         assert len(build_random(seed, [placeholder(SIZE), placeholder(SIZE)], 100)) == 100
+
+
+def test_past_the_window_no_order_is_missing(thresholds, monkeypatch):
+    monkeypatch.setattr(window, "REACH", 4)
+    monkeypatch.setattr(ancestry, "_STEPS_EARNED", 1)
+    for seed in range(60):
+        assert len(build_random(seed, [placeholder(SIZE), placeholder(SIZE)], 100, exact=False)) == 100
 
 
 def test_edges_do_not_depend_on_addresses():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, repeat
@@ -13,6 +12,7 @@ import attrs
 
 from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.graph.collector import uncollected
 from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.origin import Origin
@@ -23,7 +23,6 @@ from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.ranges import Access, all_accesses
 
 _GRAPH_LIBRARIES = ("torch", "cupy", "cuda", "hip", "rocm")
-_MANY_LISTS = 2000
 _Match = TypeVar("_Match")
 Path = tuple[int, ...]
 """Creation indices through child graphs. Below a conditional node comes the body's number, then the node's."""
@@ -273,15 +272,7 @@ class Snapshot:
 
 
 def grouped(count: int, keys: Any, values: Any) -> list[list[int]]:
-    # While this many lists are made, the collector would go through the whole heap again and again.
-    pause = count > _MANY_LISTS and gc.isenabled()
-    try:
-        if pause:
-            gc.disable()
-        groups: list[list[int]] = [[] for _ in range(count)]
-    finally:
-        if pause:
-            gc.enable()
+    groups: list[list[int]] = uncollected(lambda: [[] for _ in range(count)])
     for key, value in zip(keys, values, strict=True):
         groups[key].append(value)
     return groups

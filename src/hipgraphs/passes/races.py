@@ -9,6 +9,7 @@ import attrs
 
 from hipgraphs.checks import as_int
 from hipgraphs.graph.aliasing import unordered_pairs
+from hipgraphs.graph.collector import uncollected
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
 from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Path, Snapshot, snapshot_of
@@ -74,7 +75,8 @@ def find_races(graph: Any, *, limit: int | None = 100) -> list[Race]:
     """
     snapshot = snapshot_of(graph)
     most = None if limit is None else as_int("limit", limit, 1, 2**63 - 1)
-    return [_race(snapshot, *pair) for pair in islice(unordered_pairs(snapshot, _known_accesses), most)]
+    pairs = uncollected(lambda: list(islice(unordered_pairs(snapshot, _known_accesses), most)))
+    return [_race(snapshot, *pair) for pair in pairs]
 
 
 def _known_accesses(op: Op) -> list[Access]:

@@ -4,25 +4,43 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Collection, Iterable
+from itertools import filterfalse
+
+from hipgraphs.graph.inference.window import Window
 
 _QUICK_LOOK = 16
 _SEARCH_BUDGET = 48
 _MAX_LANDMARKS = 1024
 _LANDMARK_STEP_COST = 8
 _BYTES_PER_STEP = 32
+_SHORT_BACKLOG = 512
+_STEPS_EARNED = 16
+_NODES_TO_REPAY_A_STEP = 2
 
 
 class Ancestry:
     """A growing graph in which ancestors are found by a short search backwards.
 
     A search that runs long leaves a landmark, the full set of one node's ancestors as bits, at which later
-    searches stop. That keeps long skip connections from making the whole quadratic.
+    searches stop. That keeps long skip connections from making the whole quadratic. Tangled graphs, where searches
+    share no path, are answered by the window.
+
+    Nothing is both exact and cheap for a tangle that is wider than the window. With `may_miss`, searches past the
+    window have an allowance for each node; while it is overdrawn, they look only at parents, and
+    `unsure` counts the answers that may lack an ancestor. No answer ever names a false ancestor.
     """
 
-    __slots__ = ("_debt", "_landmarks", "_last_out_of_order", "_size_at_landmark", "exits", "parents")
+    __slots__ = (
+        "_allowance", "_debt", "_earning_from", "_landmarks", "_last_out_of_order", "_may_miss", "_size_at_landmark",
+        "_wasted", "_window", "exits", "parents", "unsure",
+    )  # fmt: skip
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_miss: bool = False) -> None:
         self.parents: list[tuple[int, ...]] = []
+        self._window = Window(self.parents)
+        self._wasted = 0  # the steps of long searches since the window last answered
+        self._may_miss = may_miss
+        self._allowance = self._earning_from = self.unsure = 0
         self._landmarks: dict[int, bytes] = {}
         self._size_at_landmark = 0
         self._debt = 0  # the steps of long searches that must pay for the last landmark before the next
@@ -49,8 +67,10 @@ class Ancestry:
             self.exits.pop(source, None)
         for target, parents in added.items():
             self.parents[target] += tuple(parents)
-        if added and min(added) < self._size_at_landmark:
-            self._landmarks.clear()
+        if added:
+            self._window.forget_from(oldest := min(added))
+            if oldest < self._size_at_landmark:
+                self._landmarks.clear()
 
     def leads_to(self, node: int, targets: Collection[int]) -> bool:
         """Whether `node` is one of `targets`, or an ancestor of one."""
@@ -61,12 +81,29 @@ class Ancestry:
         if len(kept) == 2 and kept[0] in self.parents[kept[1]][:_QUICK_LOOK]:
             return kept[1:]
         candidates = kept[:-1] if kept[-1] > self._last_out_of_order else kept
-        doubtful = {node for node in candidates if node not in self.exits}
+        doubtful = set(filterfalse(self.exits.__contains__, candidates))
         found = self.ancestors_among(doubtful, kept) if doubtful else ()
-        return [node for node in kept if node not in found] if found else kept
+        return [*filterfalse(found.__contains__, kept)] if found else kept
 
     def ancestors_among(self, wanted: set[int], starts: Collection[int]) -> set[int]:
         """Those of `wanted` that are an ancestor of one of `starts`."""
+        parents, window, lowest = self.parents, self._window, min(wanted)
+        first = window.first()
+        if lowest < first:
+            if len(parents) < self._earning_from:
+                nearest: list[int] = []
+                for start in starts:
+                    if start > lowest:
+                        nearest += parents[start][:_QUICK_LOOK]
+                found = wanted.intersection(nearest)
+                self.unsure += len(found) < len(wanted)
+                return found
+        elif self._wasted and lowest > self._last_out_of_order and window.backlog() < self._wasted + _SHORT_BACKLOG:
+            self._wasted = 1
+            return window.ancestors_among(wanted, starts)
+        return self._search(wanted, starts, self._may_miss and lowest < first)
+
+    def _search(self, wanted: set[int], starts: Collection[int], is_charged: bool) -> set[int]:
         missing, lowest = set(wanted), min(wanted)
         if lowest <= self._last_out_of_order:
             lowest = -1
@@ -88,6 +125,9 @@ class Ancestry:
             if not missing:
                 break
         if steps > budget:
+            self._wasted += steps
+            if is_charged:
+                self._charge(steps - budget)
             self._debt -= steps
             if self._debt <= 0:
                 self._debt = 0
@@ -95,6 +135,13 @@ class Ancestry:
                     self._leave_landmark(last_cheap)
                 self._leave_landmark(queue[0])
         return wanted - missing
+
+    def _charge(self, steps: int) -> None:
+        """An overdraft is repaid slowly, so that a tangle spends little on searching."""
+        count = len(self.parents)
+        self._allowance += (count - self._earning_from) * _STEPS_EARNED - steps
+        self._earning_from = count + max(0, -self._allowance) * _NODES_TO_REPAY_A_STEP
+        self._allowance = max(0, self._allowance)
 
     def _leave_landmark(self, start: int) -> None:
         if start in self._landmarks:

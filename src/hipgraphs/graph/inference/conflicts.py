@@ -15,6 +15,8 @@ from hipgraphs.memory.ranges import Access
 Range = tuple[int, int]
 Edge = tuple[int, int]
 _MAX_RECENT = 8
+_MAX_SHORTCUTS = 48
+_MAX_DOUBTS = 8192
 
 
 class _Log:
@@ -34,11 +36,19 @@ class _Log:
 class _Span:
     """A node of a segment tree: the readers and the writers of all of its bytes, and those of only some."""
 
-    __slots__ = ("part", "whole")
+    __slots__ = ("outer", "overwritten_by", "part", "whole")
 
     def __init__(self) -> None:
         self.whole = _Log(), _Log()
         self.part = _Log(), _Log()
+        self.outer: _Span | None = None
+        self.overwritten_by = -1
+
+    def overwrite(self, node: int) -> None:
+        """The spans inside learn of it when they are next used."""
+        self.overwritten_by = node
+        for log in self.whole + self.part:
+            log.clear()
 
 
 def missing_edges(
@@ -66,12 +76,54 @@ def missing_edges(
 
 
 def _missing_edges(parents: Sequence[Sequence[int]], accesses: Sequence[list[Access]]) -> Iterator[Edge]:
+    """An edge that the ancestry was unsure of is added all the same, and judged later with many others."""
+    mended, held, doubts = list(parents), list[Edge](), set[Edge]()
+    for node, missing, is_sure in _candidates(parents, accesses):
+        edges = [(source, node) for source in missing]
+        mended[node] = (*parents[node], *missing)
+        held += edges
+        doubts.update(() if is_sure else edges)
+        if not doubts or len(held) >= _MAX_DOUBTS:
+            yield from _without_implied(held, doubts, mended)
+            held, doubts = [], set()
+    yield from _without_implied(held, doubts, mended)
+
+
+def _without_implied(edges: list[Edge], doubts: set[Edge], parents: Sequence[Sequence[int]]) -> list[Edge]:
+    """Leaves out the doubtful edges whose ends a longer path joins too: one sweep, with a bit for each source."""
+    if not doubts:
+        return edges
+    bit = {source: 1 << place for place, source in enumerate({source for source, _ in doubts})}
+    above: dict[int, int] = {}  # the sources that are ancestors of each node
+    indirect = dict.fromkeys((target for _, target in doubts), 0)
+    for node in range(min(bit), max(indirect) + 1):
+        bits = 0
+        for parent in parents[node]:
+            if parent in above:
+                bits |= above[parent]
+        if node in indirect:
+            indirect[node] = bits
+        for parent in parents[node]:
+            if parent in bit:
+                bits |= bit[parent]
+        if bits:
+            above[node] = bits
+    return [edge for edge in edges if edge not in doubts or not indirect[edge[1]] & bit[edge[0]]]
+
+
+def _candidates(
+    parents: Sequence[Sequence[int]], accesses: Sequence[list[Access]]
+) -> Iterator[tuple[int, list[int], bool]]:
+    """Each node that may lack edges, their sources, and whether it is sure to lack them all."""
+    ancestry = Ancestry(may_miss=True)
     spans = _spans({(start, end) for runs in accesses for start, end, _ in runs})
-    ancestry = Ancestry()
     for node, runs in enumerate(accesses):
         conflicting: list[_Log] = []
         for start, end, writes in runs:
             inside, around = spans[start, end]
+            for span in around + inside if around else ():
+                if span.outer and span.outer.overwritten_by > span.overwritten_by:
+                    span.overwrite(span.outer.overwritten_by)
             for logs in [span.part for span in inside] + [span.whole for span in inside + around]:
                 conflicting += [log for log in (logs if writes else logs[1:]) if log.recent or log.older]
         conflicting, sources = list(dict.fromkeys(conflicting)), parents[node]
@@ -79,14 +131,19 @@ def _missing_edges(parents: Sequence[Sequence[int]], accesses: Sequence[list[Acc
         for log in conflicting:
             if log.witness in doubted:
                 log.recent, log.older, log.witness = log.older + log.recent, [], None
-        missing = sorted(_not_before(ancestry, {other for log in conflicting for other in log.recent}, sources))
+        others, unsure = {other for log in conflicting for other in log.recent}, ancestry.unsure
+        # A log keeps nodes whose bytes were partly overwritten. Mostly they are a shortcut of the node that did it.
+        newest = others.difference(sources)
+        if newest:
+            newest.difference_update(*[ancestry.parents[other][:_MAX_SHORTCUTS] for other in others])
+        missing = sorted(_not_before(ancestry, newest, sources))
         missing = missing and ancestry.latest(missing)
-        yield from ((source, node) for source in missing)
-        ancestry.append((*sources, *missing))
+        ancestry.append(tuple({*sources, *(others if len(others) < _MAX_SHORTCUTS else missing)}))
+        if missing:
+            yield node, missing, unsure == ancestry.unsure
         for start, end, writes in runs:
             for span in spans[start, end][0] if writes else ():
-                for log in span.whole + span.part:
-                    log.clear()
+                span.overwrite(node)
         for log in conflicting:
             if len(log.recent) > _MAX_RECENT:
                 _shorten(log, ancestry, node)
@@ -130,7 +187,7 @@ def _path(ancestry: Ancestry, source: int, target: int) -> list[int]:
 
 
 def _spans(ranges: set[Range]) -> dict[Range, tuple[list[_Span], list[_Span]]]:
-    """For each range, the few spans that make it up, and the larger ones that hold part of it.
+    """For each range, the few spans that make it up, and the larger ones that hold part of it, outermost first.
 
     Each cluster of overlapping ranges has its own tree, and only spans that make up some range exist, so a buffer
     that is used whole, or whole and in slices, costs one or two spans for each access.
@@ -141,7 +198,11 @@ def _spans(ranges: set[Range]) -> dict[Range, tuple[list[_Span], list[_Span]]]:
         pieces = {pair: _pieces(bounds, *pair) for pair in cluster}
         made = {key: _Span() for inside, _ in pieces.values() for key in inside}
         for pair, (inside, around) in pieces.items():
-            found[pair] = [made[key] for key in inside], [made[key] for key in around if key in made]
+            outer = [key for key in around if key in made]
+            found[pair] = [made[key] for key in inside], [made[key] for key in outer]
+            for low, high in inside if outer else ():
+                holders = (made[key] for key in reversed(outer) if key[0] <= low and high <= key[1])
+                made[low, high].outer = next(holders, None)
     return found
 
 

@@ -1,4 +1,4 @@
-"""The edges that follow from what nodes read and write, with none that is redundant."""
+"""The edges that follow from what nodes read and write, with none that is known to be redundant."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Inference:
     __slots__ = ("_barriers", "_bundles", "_footprints", "_wide", "_write_log", "ancestry")
 
     def __init__(self) -> None:
-        self.ancestry = Ancestry()
+        self.ancestry = Ancestry(may_miss=True)
         self._bundles = Bundles(self.ancestry)
         self._forget_all(())
 
