@@ -65,7 +65,7 @@ class Graph:
     def _forget_derived(self) -> None:
         self._snapshot: Snapshot | None = None
         self._inference: Inference | None = None
-        self._inferred_edges = 0
+        self._inferred = 0  # how many nodes and edges, together, the inference knows
         self._wiring: Wiring | None = None
         self._params: dict[str, tuple[Param, int]] | None = None  # with how often each is used
 
@@ -314,19 +314,25 @@ class Graph:
                 self._check_room(op, index)
             if name is not None and not isinstance(name, str):
                 raise ArgumentError(f"a name is a string, not {type(name).__name__}")
-            only = after[0] if type(after) is list and len(after) == 1 else after
-            if after is None:
-                dependencies = None
-            elif type(only) is Node and only.index < index and nodes[only.index] is only:
-                dependencies = [only.index]
-                if len(self._sources) >= MAX_EDGES:
-                    self._check_edge_room(1)
-            else:
-                dependencies = self._stated_dependencies(after)
+            if after is not None:
+                only = after[0] if type(after) is list and len(after) == 1 else after
+                if type(only) is Node and only.index < index and nodes[only.index] is only:
+                    dependencies: Sequence[int] = (only.index,)
+                    if len(self._sources) >= MAX_EDGES:
+                        self._check_edge_room(1)
+                else:
+                    dependencies = self._stated_dependencies(after)
             if op.params:
                 self._declare(op.params)
-            if dependencies is None:
-                dependencies = self._inferred_dependencies(op)
+            if after is None:
+                inference = self._inference
+                if inference is None or self._inferred != index + len(self._sources):
+                    inference = self._caught_up_inference()
+                dependencies = inference.infer(op.accesses())
+                self._inferred += 1 + len(dependencies)
+                if self._inferred > MAX_EDGES + index + 1:
+                    self._forget_derived()
+                    self._check_edge_room(len(dependencies))
         except GraphError as error:
             raise self._blamed(error, op, name) from None
         if op.bodies:
@@ -380,22 +386,19 @@ class Graph:
         self._check_edge_room(len(dependencies))
         return dependencies
 
-    def _inferred_dependencies(self, op: Op) -> list[int]:
-        inference = self._inference = self._inference or Inference()
-        known = self._inferred_edges
-        if known != len(self._sources) or len(inference.ancestry.parents) < len(self._nodes):
-            for node in self._nodes[len(inference.ancestry.parents) :]:
-                inference.note(node.op.accesses())
-            inference.ancestry.link(
-                filter(self._awaits_end, zip(self._sources[known:], self._targets[known:], strict=True))
-            )
-            known = len(self._sources)
-        dependencies = inference.infer(op.accesses())
-        self._inferred_edges = known + len(dependencies)
-        if self._inferred_edges > MAX_EDGES:
-            self._forget_derived()
-            self._check_edge_room(len(dependencies))
-        return dependencies
+    def _caught_up_inference(self) -> Inference:
+        """Tells it of the nodes and edges that it did not make."""
+        if self._inference is None:
+            self._inference, self._inferred = Inference(), 0
+        inference = self._inference
+        nodes = len(inference.ancestry.parents)
+        for node in self._nodes[nodes:]:
+            inference.note(node.op.accesses())
+        if (edges := self._inferred - nodes) < len(self._sources):
+            added = zip(self._sources[edges:], self._targets[edges:], strict=True)
+            inference.ancestry.link(filter(self._awaits_end, added))
+        self._inferred = len(self._nodes) + len(self._sources)
+        return inference
 
     def _awaits_end(self, edge: tuple[int, int]) -> bool:
         kind = self._edge_kinds.get(edge)
@@ -429,7 +432,7 @@ class Graph:
             raise GraphError(f"a {kind} edge joins two kernels, not {first} to {second}")
         if kind == "default" and edge in self._edge_kinds:
             del self._edge_kinds[edge]
-            self._snapshot, self._inference, self._inferred_edges = None, None, 0
+            self._snapshot = self._inference = None
             return
         wiring = self._wiring = self._wiring or Wiring()
         wiring.catch_up(self._sources, self._targets)
@@ -505,7 +508,7 @@ class Graph:
         if before != after:
             self._wired_for.setdefault(node, before)
         if self._inference is not None and (self._edge_kinds or op.accesses() != node.op.accesses()):
-            self._inference, self._inferred_edges = None, 0
+            self._inference = None
         node.op, self._snapshot = op, None
 
     def close(self) -> None:

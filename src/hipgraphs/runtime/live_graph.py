@@ -49,6 +49,8 @@ class LiveGraph:
         return self._template
 
     def snapshot(self) -> Snapshot:
+        if not self.values:
+            return self.template()
         params = {name: self.param(name) for name in self.values}
         return self.template().replaced({path: self.template_at(path).given(params) for path in self._users_of(params)})
 

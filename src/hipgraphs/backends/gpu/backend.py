@@ -10,7 +10,7 @@ import ctypes
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, ClassVar
 
@@ -34,6 +34,8 @@ from hipgraphs.update.profiles import find_profile
 
 _BRIEF_SECONDS = 0.005
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.py_object)
+
+_ALREADY_CURRENT = nullcontext()
 
 
 class NodeCall:
@@ -197,15 +199,15 @@ class GpuBackend(Backend):
                 "multiprocessing's 'spawn' method, or open the device after the fork."
             )
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self) -> AbstractContextManager[None]:
         """Make this the thread's device, and leave the thread's as it was afterwards."""
         self.check_usable()
-        get, set_ = self.context_calls
-        before = self.c_create(get)
-        if before == self.context:
-            yield
-            return
+        before = self.c_create(self.context_calls[0])
+        return _ALREADY_CURRENT if before == self.context else self._switched_from(before)
+
+    @contextmanager
+    def _switched_from(self, before: int) -> Iterator[None]:
+        set_ = self.context_calls[1]
         self.c_call(set_, self.context)
         try:
             yield

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from hipgraphs.backends.gpu.stand_ins import stand_in
 from hipgraphs.backends.scratch import scratch_of, standing_in_for
 from hipgraphs.errors import DeviceError, GraphError
 from hipgraphs.graph.binding import mover
-from hipgraphs.graph.launch_config import LaunchConfig
+from hipgraphs.graph.launch_config import Dim3, LaunchConfig, imported_config
 from hipgraphs.graph.nodes import (
     Alloc,
     Child,
@@ -151,6 +151,8 @@ class Lowering:
         """None sends the node to `add_node`, which names it in errors."""
         self._has_attributes |= bool(config.attributes)
         try:
+            if type(kernel) is Kernel and not (config.attributes or config.shared or 0 in config.grid):
+                return _lasting_prototype(self.backend, kernel, config.grid, config.block)
             special = config.cooperative or 0 in config.grid or self.backend.takes_list(kernel, config)
             return None if special else bytes(self.backend.kernel_struct(kernel, config))
         except (DeviceError, GraphError):
@@ -227,6 +229,12 @@ class Lowering:
             self._allocated[scratch] = self.backend.c_create("GraphAddMemAllocNode", self.graph, None, 0, params)
             self._moves[scratch] = standing_in_for(scratch, params.address)
         return self._allocated[scratch]
+
+
+@lru_cache(maxsize=4096)
+def _lasting_prototype(backend: GpuBackend, kernel: Kernel, grid: Dim3, block: Dim3) -> bytes:
+    """Our own kernels stay loaded, and such a launch opts in to nothing, so a rebuilt graph need not ask again."""
+    return bytes(backend.kernel_struct(kernel, imported_config(grid, block, 0, ())))
 
 
 def _frees_before_use(snapshot: Snapshot) -> bool:

@@ -69,7 +69,7 @@ class GuardedProgram:
         self._inner = GpuProgram(backend, self._take(graph, disabled, describe or graph.describe))
         self.entry_points = self._inner.entry_points
         self.writes_left = write_ration(len(self._ops))
-        forks = len(set(self._wiring.sources)) < len(self._wiring.sources)
+        forks = len(set(self._sources)) < len(self._sources)
         self._shared: _SharedProgram | None = None
         if backend.version >= (7, 0) and forks and EventRecord in graph.all_op_types:
             self._shared, self.entry_points = _SharedProgram(self._inner, backend.finalizers), None
@@ -88,8 +88,9 @@ class GuardedProgram:
         self.resources: object = self._scratch
         self._knows_all_values = True  # until the extension is given a setter
         flat, self._places = guard(graph, disabled, self._rewritten, describe, self._backend.version)
-        self._ops, self._wiring, self._disabled = list(flat.ops), attrs.evolve(flat, ops=()), disabled
-        return _Flat(**attrs.asdict(flat, recurse=False), places=self._places, describe_original=describe)
+        self._ops, self._disabled = list(flat.ops), disabled
+        self._nodes, self._sources, self._targets = flat.nodes, flat.sources, flat.targets
+        return self._flat(describe)
 
     def _rewritten(self, op: Op) -> Op:
         return guarded_op(
@@ -108,9 +109,9 @@ class GuardedProgram:
         new = self._take(graph, disabled, describe)
         return self._update(old, new)
 
-    def _flat(self) -> _Flat:
-        flat = attrs.evolve(self._wiring, ops=tuple(self._ops))
-        return _Flat(**attrs.asdict(flat, recurse=False), places=self._places, describe_original="node {}".format)
+    def _flat(self, describe: Describe = "node {}".format) -> _Flat:
+        graph = tuple(self._ops), self._nodes, self._sources, self._targets
+        return _Flat(*graph, device=self._backend.ordinal, places=self._places, describe_original=describe)
 
     def _update(self, old: Snapshot, new: _Flat) -> bool:
         verdict = check_update(old, new, self._backend.profiles[0])

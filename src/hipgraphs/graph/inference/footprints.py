@@ -34,6 +34,13 @@ class Footprints:
         self._first_starts = [0]
         self.by_start = {0: Segment(_PAST_ALL_ADDRESSES, (), ())}
 
+    def only(self, start: int, end: int) -> Segment | None:
+        """The one segment that is exactly this range, if the range has one history."""
+        segment = self.by_start.get(start) or self._cut(start)
+        if end < segment.end:
+            self._cut(end)
+        return segment if segment.end == end else None
+
     def covering(self, start: int, end: int, most: int | None = None) -> list[Segment]:
         """The segments that make up exactly this range, or none if they are more than `most`."""
         by_start, found = self.by_start, list[Segment]()
@@ -63,14 +70,16 @@ class Footprints:
         segments[0].end = segments[-1].end
         return segments[0]
 
-    def _cut(self, address: int) -> None:
+    def _cut(self, address: int) -> Segment:
+        """Returns the part from `address` on."""
         number = bisect_right(self._first_starts, address) - 1
         page = self._pages[number]
         at = bisect_right(page, address)
         segment = self.by_start[page[at - 1]]
-        self.by_start[address] = Segment(segment.end, segment.writers, segment.readers)
+        rest = self.by_start[address] = Segment(segment.end, segment.writers, segment.readers)
         segment.end = address
         page.insert(at, address)
         if len(page) > _MAX_PAGE:
             self._pages[number : number + 1] = page[: _MAX_PAGE // 2], page[_MAX_PAGE // 2 :]
             self._first_starts.insert(number + 1, page[_MAX_PAGE // 2])
+        return rest

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import attrs
 
 from hipgraphs.graph.inference.ancestry import Ancestry
@@ -62,7 +64,7 @@ class Inference:
                 self._write_log.append((start, end, node))
         self._spread_oldest()
 
-    def infer(self, accesses: list[Access] | None) -> list[int]:
+    def infer(self, accesses: list[Access] | None) -> Sequence[int]:
         """Add a node, and return those that it must wait for."""
         ancestry = self.ancestry
         node = len(ancestry.parents)
@@ -74,7 +76,7 @@ class Inference:
         wide_reads, only_node = [], (node,)
         for start, end, writes in accesses:
             segment = by_start.get(start)
-            if segment is None or segment.end != end:
+            if (segment is None or segment.end != end) and not (segment := self._footprints.only(start, end)):
                 if not self._touch_segments(start, end, writes, node, conflicts):
                     wide_reads.append((start, end))
                 continue
@@ -92,11 +94,11 @@ class Inference:
         if wide_reads or self._wide:
             self._meet_wide_ranges(accesses, wide_reads, node, conflicts)
         conflicts.discard(node)
-        if len(conflicts) == 1 and not wide_reads:  # most nodes: there is nothing to sort or to leave out
-            (only,) = conflicts
-            if only >= 0:
-                ancestry.append((only,))
-                return [only]
+        if len(conflicts) < 2 and not wide_reads:  # most nodes: there is nothing to sort or to leave out
+            parents = (*conflicts,)
+            if not parents or parents[0] >= 0:
+                ancestry.append(parents)
+                return parents
         dependencies = sorted(conflicts)
         if dependencies and dependencies[0] < 0:
             self._bundles.unpack(conflicts, node)
