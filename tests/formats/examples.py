@@ -57,7 +57,8 @@ def everything():
     second = g.kernel(AXPY, y[8:], x, float("nan"), 3, grid=(4, 2), block=32, shared=64, cluster=2, after=(), name="b")
     g.add_edge(first, second, kind="programmatic")
     g.kernel(BINARY, None, (0.5, 3), True, 1e300, grid=1, block=1, cooperative=True, priority=-1, name="twice")
-    g.kernel(IMPORTED, x, b"\1\2\3\4\5\6\7\0", grid=2, block=64, name="twice")
+    last = g.kernel(IMPORTED, x, b"\1\2\3\4\5\6\7\0", grid=2, block=64, name="twice")
+    g.remove_edge(first, last)  # the file's writer took the programmatic edge to imply this one
     g.host(report, reads=[staging], writes=[flag])
     g.host(lambda: None)
     g.record(done)

@@ -64,15 +64,15 @@ def test_the_file_may_be_overwritten_once_it_is_loaded(hip):
 
 def test_modules_that_give_one_name_two_layouts(hip):
     binaries = {
-        ((0, 8, kind == "int*"),): compiled(hip, "twice", f"{kind} a", 'extern "C"')[0] for kind in ("int*", "long")
+        ((0, 8, kind == "int*"),): compiled(hip, "two_layouts", f"{kind} a", 'extern "C"')[0] for kind in ("int*", "long")
     }
     _layouts.cache_clear()
     for layout, binary in [*binaries.items()] * 3:
         module = create(hip, "ModuleLoadData", binary)
-        assert argument_layouts("twice") == {layout}
+        assert argument_layouts("two_layouts") == {layout}
         call(hip, "ModuleUnload", module)
     modules = [create(hip, "ModuleLoadData", binary) for binary in [*binaries.values()] * 2]
-    assert argument_layouts("twice") == set(binaries)
+    assert argument_layouts("two_layouts") == set(binaries)
     assert _layouts.cache_info().misses == 2
     for module in modules:
         call(hip, "ModuleUnload", module)

@@ -213,7 +213,7 @@ def test_misuse_is_refused(gpu, y):
     g.memset(y, 0)
     with g.instantiate(gpu) as exe:
         exe.launch(stream=own)
-        with gpu.capture(own):
+        with pytest.warns(hg.CaptureWarning), gpu.capture(own):
             for attempt in (exe.launch, gpu.capture):
                 with pytest.raises(hg.GraphError, match="already being captured"):
                     attempt(own)
