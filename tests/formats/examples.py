@@ -58,7 +58,6 @@ def everything():
     g.add_edge(first, second, kind="programmatic")
     g.kernel(BINARY, None, (0.5, 3), True, 1e300, grid=1, block=1, cooperative=True, priority=-1, name="twice")
     last = g.kernel(IMPORTED, x, b"\1\2\3\4\5\6\7\0", grid=2, block=64, name="twice")
-    g.remove_edge(first, last)  # the file's writer took the programmatic edge to imply this one
     g.host(report, reads=[staging], writes=[flag])
     g.host(lambda: None)
     g.record(done)
@@ -75,6 +74,7 @@ def everything():
     g.add(Opaque("semaphore-wait", "2 semaphores"))
     late, early = g.empty(after=()), g.empty(after=(), name='naïve "name"\n')
     g.add_edge(early, late)
+    g.remove_edge(first, last)  # the file's writer took the programmatic edge to imply this one
     snapshot = g.snapshot()
     return hg.Graph.from_snapshot(attrs.evolve(snapshot, exit_order=snapshot.exits[::-1], unknowns=("the weather",)))
 

@@ -64,7 +64,8 @@ def test_the_file_may_be_overwritten_once_it_is_loaded(hip):
 
 def test_modules_that_give_one_name_two_layouts(hip):
     binaries = {
-        ((0, 8, kind == "int*"),): compiled(hip, "two_layouts", f"{kind} a", 'extern "C"')[0] for kind in ("int*", "long")
+        ((0, 8, kind == "int*"),): compiled(hip, "two_layouts", f"{kind} a", 'extern "C"')[0]
+        for kind in ("int*", "long")
     }
     _layouts.cache_clear()
     for layout, binary in [*binaries.items()] * 3:

@@ -14,9 +14,9 @@ COUNT = hg.Kernel("__global__ void count(int* y, int step) { y[blockIdx.x] += st
 def batch(memory, n, pinned):
     g = hg.Graph()
     g.memset(memory[0, :n], 5)
-    g.memcpy(memory[1, :n], memory[0, :n], after=g[0])
-    g.kernel(COUNT, memory[1], 1, grid=n, block=1, after=g[1])
-    g.memcpy(pinned[:n], memory[1, :n], after=g[2])
+    g.memcpy(memory[1, :n], memory[0, :n])
+    g.kernel(COUNT, memory[1, :n], 1, grid=n, block=1)
+    g.memcpy(pinned[:n], memory[1, :n])
     return g
 
 
@@ -67,6 +67,23 @@ def test_every_way_to_be_empty_does_nothing_here_and_from_a_file(dev, tmp_path):
     for graph in (g, hg.optimize(g), loaded):
         graph.instantiate(dev).launch()
     assert not a.numpy().any()
+
+
+def test_empty_nodes_get_the_edges_of_full_ones_and_race_with_nothing(dev):
+    def graph(n):
+        g, inner, out = hg.Graph(), hg.Graph(), dev.zeros(8, "i4")
+        scratch = g.alloc(8, "i4")
+        g.memset(scratch[:n], 1)
+        g.memset(scratch[4 : 4 + n], 1)
+        inner.memcpy(out[:n], scratch[4:], width=4 * n)
+        g.child(inner)
+        g.free(scratch)
+        g.memset(out[:n], 2, after=())
+        return g
+
+    empty, full = ([(a.index, b.index) for a, b in graph(n).edges] for n in (0, 4))
+    assert empty == full and len(hg.find_races(graph(4))) == 1 and not hg.find_races(graph(0))
+    graph(0).instantiate(dev).launch()
 
 
 @pytest.mark.cuda

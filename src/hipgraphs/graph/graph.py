@@ -328,7 +328,7 @@ class Graph:
                 inference = self._inference
                 if inference is None or self._inferred != index + len(self._sources):
                     inference = self._caught_up_inference()
-                dependencies = inference.infer(op.accesses())
+                dependencies = inference.infer(op.footprint() if op.does_nothing else op.accesses())
                 self._inferred += 1 + len(dependencies)
                 if self._inferred > MAX_EDGES + index + 1:
                     self._forget_derived()
@@ -393,7 +393,7 @@ class Graph:
         inference = self._inference
         nodes = len(inference.ancestry.parents)
         for node in self._nodes[nodes:]:
-            inference.note(node.op.accesses())
+            inference.note(node.op.footprint())
         if (edges := self._inferred - nodes) < len(self._sources):
             added = zip(self._sources[edges:], self._targets[edges:], strict=True)
             inference.ancestry.link(filter(self._awaits_end, added))
@@ -507,7 +507,7 @@ class Graph:
         before, after = possible_accesses(node.op), possible_accesses(op)
         if before != after:
             self._wired_for.setdefault(node, before)
-        if self._inference is not None and (self._edge_kinds or op.accesses() != node.op.accesses()):
+        if self._inference is not None and (self._edge_kinds or op.footprint() != node.op.footprint()):
             self._inference = None
         node.op, self._snapshot = op, None
 

@@ -63,6 +63,17 @@ class Op:
         """The bytes touched, for any allowed sizes; None if they could be any."""
         return None
 
+    def footprint(self) -> list[Access] | None:
+        """What its edges are inferred from. For size zero that is as for one byte, so the graph keeps its shape."""
+        found = self.accesses()
+        if not self.does_nothing or found is None:
+            return found
+        return found + [(buffer.address, buffer.address + 1, writes) for buffer, writes in self.buffers()]
+
+    def buffers(self) -> list[tuple[Buffer, bool]]:
+        """Those of a node that can have size zero, and whether it would write each."""
+        return []
+
     def changed(self, **changes: Any) -> Self:
         arguments = self.arguments()
         for name in changes.keys() - arguments.keys():

@@ -162,7 +162,7 @@ class Snapshot:
 
     @cached_property
     def accesses(self) -> list[Access] | None:
-        return all_accesses(op.accesses() for op in self.ops)
+        return all_accesses(op.footprint() for op in self.ops)
 
     @cached_property
     def allocations(self) -> tuple[Allocation, ...]:

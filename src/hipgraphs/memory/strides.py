@@ -96,7 +96,7 @@ def indexed(shape: Shape, strides: Shape, index: Any) -> tuple[int, Shape, Shape
         count, stride = next(axes)
         if isinstance(part, slice):
             chosen = range(count)[part]
-            offset += chosen.start * stride if chosen else 0
+            offset += chosen.start * stride if 0 <= chosen.start < count else 0
             kept.append((len(chosen), chosen.step * stride))
         elif -count <= int(part) < count:
             offset += operator.index(part) % count * stride

@@ -43,7 +43,7 @@ def loosened(plan: Plan) -> Plan:
     for chain in _chains(plan):
         start, end, inference = len(steps), len(steps) + 1, Inference()
         for index in chain:
-            needed = [chain[place] for place in inference.infer(plan[index].op.accesses())]
+            needed = [chain[place] for place in inference.infer(plan[index].op.footprint())]
             steps[index] = plan[index].with_after(needed or [start])
         exits = [chain[place] for place in inference.ancestry.exits]
         steps += Step(Empty(), after=plan[chain[0]].after), Step(Empty(), after=exits)

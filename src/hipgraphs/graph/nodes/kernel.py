@@ -92,6 +92,10 @@ class KernelLaunch(Op):
                 found.append((buffer.start, buffer.end, writes))
         return found
 
+    def buffers(self) -> list[tuple[Buffer, bool]]:
+        given = ((value_of(self.operands[at]), writes) for at, _, writes in self.kernel.signature.pointers)
+        return [(buffer, writes) for buffer, writes in given if type(buffer) is Buffer]
+
     def patched_accesses(self) -> list[Access]:
         """Those of the buffers in its patches. A pointer that is not declared const is taken to write."""
         kernel = self.kernel
