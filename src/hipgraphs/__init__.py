@@ -8,6 +8,7 @@ from hipgraphs import hooks
 from hipgraphs.errors import (
     ArgumentError,
     CallbackError,
+    CaptureError,
     CaptureWarning,
     CompileError,
     DeviceError,
@@ -46,6 +47,7 @@ _MODULES = {
     "draw": "formats.pictures.drawing",
     "find_races": "passes.races",
     "from_networkx": "formats.networks",
+    "graphed": "frameworks.function",
     "import_graph": "runtime.importing",
     "load": "formats.files",
     "optimize": "passes.optimize",
@@ -79,6 +81,7 @@ if TYPE_CHECKING:
     from hipgraphs.formats.networks import from_networkx as from_networkx
     from hipgraphs.formats.networks import to_networkx as to_networkx
     from hipgraphs.formats.pictures.drawing import draw as draw
+    from hipgraphs.frameworks.function import graphed as graphed
     from hipgraphs.graph.graph import Graph as Graph
     from hipgraphs.graph.nodes.event import Event as Event
     from hipgraphs.graph.origin import Origin as Origin
@@ -122,6 +125,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ArgumentError",
     "CallbackError",
+    "CaptureError",
     "CaptureWarning",
     "CompileError",
     "DeviceError",

@@ -49,6 +49,10 @@ class CallbackError(Error, RuntimeError):
     """A host node's function raised. The original exception is the `__cause__`."""
 
 
+class CaptureError(Error, RuntimeError):
+    """A function cannot run as a graph, or its graph does not give what it gives."""
+
+
 class PerformanceWarning(UserWarning):
     """The graph will give the right results, but could run much faster."""
 

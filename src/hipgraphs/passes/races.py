@@ -13,6 +13,7 @@ from hipgraphs.graph.collector import uncollected
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
 from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Path, Snapshot, snapshot_of
+from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer, all_bytes
 from hipgraphs.memory.ranges import Access
 
@@ -92,7 +93,8 @@ def _race(top: Snapshot, source: Path, target: Path) -> Race:
     start, end = max(a[0], b[0]), min(a[1], b[1])
     operands = map(value_of, top.op_at(paths[0]).values)
     allocations = (operand.allocation for operand in operands if isinstance(operand, Buffer))
-    memory = next(memory for memory in allocations if 0 <= start - memory.address < memory.nbytes)
+    observed = Allocation(a[0], a[1] - a[0], "device", top.device)  # a captured kernel has no buffers
+    memory = next((memory for memory in allocations if 0 <= start - memory.address < memory.nbytes), observed)
     return Race(
         top, paths, (a[2], b[2]), all_bytes(memory), start - memory.address, end - memory.address, (source, target)
     )

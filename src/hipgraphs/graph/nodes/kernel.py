@@ -45,6 +45,8 @@ class KernelLaunch(Op):
     values: tuple[Any, ...] = ()
     params: tuple[Param, ...] = ()
     source: Source | None = None
+    observed: tuple[Access, ...] | None = None
+    """What a captured launch was seen to touch. Any change to the launch forgets it."""
 
     @classmethod
     def make(cls, kernel: Any, args: Any, grid: Any, block: Any) -> KernelLaunch:
@@ -80,7 +82,7 @@ class KernelLaunch(Op):
 
     def accesses(self) -> list[Access] | None:
         if type(self.kernel) is ImportedKernel:
-            return None
+            return None if self.observed is None else list(self.observed)
         if self.places is not self.kernel.signature.places:
             return self.patched_accesses()
         found, args = [], self.values

@@ -1,0 +1,1 @@
+"""`graphed`: a function of an array library as a graph. Only the adapters know the libraries."""

@@ -1,0 +1,127 @@
+"""The memory that PyTorch's allocator gives out during a capture, operators' own temporaries included."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from hipgraphs.errors import CaptureError
+from hipgraphs.frameworks.library import Span
+from hipgraphs.frameworks.recording import Operation
+from hipgraphs.memory.ranges import Ranges
+
+_MIB = 1 << 20
+_LARGEST_SMALL = _MIB
+# The allocator takes 2 MiB at a time for small blocks, and 20 MiB for larger ones.
+_LEAST_HELD = {"small_pool": 2 * _MIB, "large_pool": 16 * _MIB}
+_MOST_HELD = 256 * _MIB
+
+
+def blocks(device: Any, pool: tuple[int, int] | None = None) -> list[Span]:
+    """Those in use, in one pool or in all."""
+    return [
+        (block["address"], block["address"] + block["size"])
+        for segment in torch.cuda.memory_snapshot()
+        if segment["device"] == device.index and pool in (None, segment["segment_pool_id"])
+        for block in segment["blocks"]
+        if block["state"] == "active_allocated"
+    ]
+
+
+def size_class(nbytes: int) -> str:
+    return "small_pool" if nbytes <= _LARGEST_SMALL else "large_pool"
+
+
+class Allocations:
+    """Memory that is reused orders its users. So with `held`, that many bytes of the latest are not given back yet."""
+
+    def __init__(self, device: Any, held: dict[str, int] | None) -> None:
+        self._device, self._limits = device, held
+        self._existing = Ranges(blocks(device))
+        self.outside: dict[int, Any] = {}
+        """The storages that may have been there before."""
+        self.seen: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.peaks = dict.fromkeys(_LEAST_HELD, 0)
+        self._recent: dict[str, OrderedDict[int, tuple[Any, int]]] = {name: OrderedDict() for name in _LEAST_HELD}
+        self._recent_bytes = dict.fromkeys(_LEAST_HELD, 0)
+        self._start = self._last = self._statistics()
+        self._counts: list[tuple[Operation, int]] = []
+
+    def _statistics(self) -> Any:
+        return torch._C._cuda_memoryStats(self._device.index)
+
+    def is_captured(self) -> bool:
+        return bool(torch.cuda.is_current_stream_capturing())
+
+    def limits(self) -> dict[str, int]:
+        """What a second capture may hold, to stay within twice the memory of this one."""
+        return {name: min(max(peak, _LEAST_HELD[name]), _MOST_HELD) for name, peak in self.peaks.items()}
+
+    def close(self, operation: Operation, storages: Sequence[Any] = (), made: Sequence[Any] = ()) -> None:
+        """The operation has made all the allocations since the last."""
+        before, now = self._last, self._statistics()
+        self._last = now
+        self._counts.append((operation, _count(now) - _count(self._start)))
+        for storage in storages:
+            self.seen.add(storage)
+            start = storage.data_ptr()
+            if storage not in made and (self._existing.meet(start, start + 1) or not storage.resizable()):
+                self.outside[id(storage)] = storage
+            elif self._limits:
+                self._hold(storage, storage.nbytes(), self._limits)
+        for name in self.peaks if storages else ():
+            asked, current = (now["requested_bytes"][name][key] for key in ("allocated", "current"))
+            results = sum(s.nbytes() for s in set(made) if s.is_cuda and size_class(s.nbytes()) == name)
+            temporary = asked - before["requested_bytes"][name]["allocated"] - results
+            self.peaks[name] = max(
+                self.peaks[name], current + temporary - self._start["requested_bytes"][name]["current"]
+            )
+            if self._limits and 0 < temporary <= self._limits[size_class(temporary)] // 2:  # this takes their place
+                self._hold(torch.empty(temporary, dtype=torch.uint8, device=self._device), temporary, self._limits)
+
+    def _hold(self, memory: Any, nbytes: int, limits: dict[str, int]) -> None:
+        name, nbytes = size_class(nbytes), -(-nbytes // 512) * 512
+        recent = self._recent[name]
+        self._recent_bytes[name] += nbytes - recent.pop(id(memory), (None, 0))[1]
+        recent[id(memory)] = memory, nbytes
+        while self._recent_bytes[name] > limits[name]:
+            self._recent_bytes[name] -= recent.popitem(last=False)[1][1]
+
+    @contextlib.contextmanager
+    def traced(self) -> Iterator[None]:
+        """Only the allocator's history shows what an operator allocates and frees again."""
+        ours = not torch._C._cuda_isHistoryEnabled()
+        if ours:
+            torch.cuda.memory._record_memory_history("all", context=None, stacks="python")
+        self._start = self._last = self._statistics()
+        try:
+            yield
+            total = _count(self._statistics()) - _count(self._start)
+            self._trace = torch.cuda.memory._snapshot()["device_traces"][self._device.index], total
+        finally:
+            for recent in self._recent.values():
+                recent.clear()
+            if ours:
+                torch.cuda.memory._record_memory_history(None)
+
+    def assign(self, pool: tuple[int, int]) -> Ranges:
+        """Gives each operation its allocations, and returns them all."""
+        trace, total = self._trace
+        made = [(entry["addr"], entry["addr"] + entry["size"]) for entry in trace if entry["action"] == "alloc"]
+        if len(made) < total:
+            raise CaptureError("PyTorch's memory history is on, and too short for a capture; raise its max_entries")
+        segments = (s for s in torch.cuda.memory_snapshot() if s["segment_pool_id"] == pool)
+        own, done = Ranges((s["address"], s["address"] + s["total_size"]) for s in segments), 0
+        made = made[len(made) - total :]
+        for operation, count in self._counts:
+            operation.allocated, done = [span for span in made[done:count] if own.meet(*span)], count
+        return Ranges(span for span in made if own.meet(*span))
+
+
+def _count(statistics: Any) -> int:
+    return int(statistics["allocation"]["all"]["allocated"])

@@ -1,0 +1,96 @@
+"""A capture's graph with parameters for the memory that moves, and with only the edges that its operators need."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any
+
+import attrs
+
+from hipgraphs.frameworks.capture import Capture, Region
+from hipgraphs.frameworks.library import Span
+from hipgraphs.frameworks.pointers import workspace_words
+from hipgraphs.frameworks.recording import Operation
+from hipgraphs.frameworks.words import overlap
+from hipgraphs.graph.graph import Graph
+from hipgraphs.graph.inference.history import Inference
+from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.params import Expression, Param
+from hipgraphs.graph.snapshot import Snapshot, assemble
+from hipgraphs.memory.ranges import Access
+from hipgraphs.passes.optimize import optimize
+from hipgraphs.passes.steps import levels, plan_of
+
+WORKSPACES = 4
+"""So many operators that need a library's workspace can run at once."""
+_ADDRESSES = (0, 2**62)
+
+
+def parameter_name(region: Region, capture: Capture) -> str:
+    return f"result{capture.outputs.index(region)}" if region.make else f"input{capture.inputs.index(region)}"
+
+
+def wired(
+    capture: Capture,
+    rebound: Mapping[Region, list[int]],
+    lanes: int = 1,
+    spare: tuple[Capture, Callable[[int, int], int]] | None = None,
+) -> Graph:
+    """`spare` is the first capture, and a function from a workspace's size and a number to another one's address."""
+    graph, values = capture.graph, dict[int, int | Expression]()
+    for region, words in rebound.items():
+        param = Param(parameter_name(region, capture), region.start, range=_ADDRESSES)
+        offsets = (capture.words.values[words] - region.start).tolist()
+        values |= {word: param + offset if offset else param for word, offset in zip(words, offsets, strict=True)}
+    accesses, turns = list[list[Access] | None](), Counter[Span]()
+    for operation in capture.working:
+        found = [*operation.accesses, *((*span, True) for span in operation.allocated + operation.hidden)]
+        for span in capture.workspaces:
+            if not len(workspace_words(operation, span, capture)) and not _transfers(capture, operation, span):
+                continue
+            start, nbytes = span[0], span[1] - span[0]
+            if spare and operation.known and not _transfers(capture, operation, span):
+                turns[span] += 1
+                start = spare[1](nbytes, turn) if (turn := turns[span] % WORKSPACES) else start
+                words = workspace_words(operation, span, capture, spare[0]).tolist()
+                values |= {w: int(capture.words.values[w]) - span[0] + start for w in words if capture.words.place(w)}
+            found.append((start, start + nbytes, True))
+        accesses.append(found if operation.known else None)
+    ops = capture.words.rewritten(values.items())
+    for operation, touched in zip(capture.working, accesses, strict=True):
+        for node in (node for node in operation.nodes if touched and type(ops[node]) is KernelLaunch):
+            ops[node] = attrs.evolve(ops[node], observed=tuple(touched or ()))
+    if lanes == 1 or not is_chain(graph):
+        return Graph.from_snapshot(attrs.evolve(graph, ops=tuple(ops)))
+    return optimize(_loosened(capture, ops, accesses), lanes=lanes, fuse=False, driver=capture.library.device.kind)
+
+
+def _transfers(capture: Capture, operation: Operation, span: Span) -> bool:
+    ops = (capture.graph.ops[node] for node in operation.nodes)
+    return any(overlap((b.start, b.end), span) for op in ops if isinstance(op, Memcpy | Memset) for b in op.values)
+
+
+def is_chain(graph: Snapshot) -> bool:
+    """A function that forks streams of its own has said what may run side by side."""
+    return sorted(zip(graph.sources, graph.targets, strict=True)) == list(pairwise(range(len(graph.ops))))
+
+
+def _loosened(capture: Capture, ops: list[Any], accesses: list[list[Access] | None]) -> Snapshot:
+    """The nodes of one operator stay in order. A programmatic edge stays where it is its target's only one."""
+    graph, inference, edges = capture.graph, Inference(), list[tuple[int, int]]()
+    for operation, touched in zip(capture.working, accesses, strict=True):
+        edges += [(capture.working[before].nodes[-1], operation.nodes[0]) for before in inference.infer(touched)]
+        edges += pairwise(operation.nodes)
+    entering = Counter(target for _, target in edges)
+    kinds = {edge: graph.edge_kinds[edge] for edge in edges if edge in graph.edge_kinds and entering[edge[1]] == 1}
+    origins = [node.origin for node in graph.nodes]
+    return assemble(ops, [None] * len(ops), edges, kinds, graph.device, unknowns=graph.unknowns, origins=origins)
+
+
+def shape_of(graph: Graph) -> tuple[int, int]:
+    """The most nodes on one path, and the most side by side."""
+    snapshot = graph.snapshot()
+    found = levels(plan_of(snapshot, snapshot.ops, snapshot.order))
+    return len(found), max(map(len, found), default=1)
