@@ -157,6 +157,9 @@ class Tiny(Library):
         """Adds one, and the adapter is not told."""
         launch(self.gpu, self.current, BUMP, a.address, a.size, block=64)
 
+    def stream_owner(self):
+        return self.current
+
     def span(self, array):
         return array.span
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import gc
 import os
@@ -91,7 +90,8 @@ class CuPy(Library):
         return bool(cupy.allclose(a, b, rtol=tolerance, atol=tolerance / 8, equal_nan=True))
 
     def stream_owner(self) -> object:
-        return cupy.cuda.get_current_stream()
+        stream = cupy.cuda.get_current_stream()
+        return stream if type(stream) is cupy.cuda.Stream else None
 
     def is_own_kernel(self, name: str) -> bool:
         return bool(_OWN_KERNELS.match(name))
@@ -107,7 +107,7 @@ class CuPy(Library):
     @contextlib.contextmanager
     def capture(self, recording: Recording, pool: Pool) -> Iterator[None]:
         memory, stream = pool.state = pool.state or (cupy.cuda.MemoryPool(), cupy.cuda.Stream())
-        backend, lines, handle = self._backend, _Lines(recording), ctypes.c_uint64()
+        backend, lines = self._backend, _Lines(recording)
 
         def allocate(nbytes: int) -> Any:
             pointer = memory.malloc(nbytes)
@@ -121,11 +121,11 @@ class CuPy(Library):
                 with lines.followed():
                     yield
             finally:
-                ended = backend.succeeds("StreamEndCapture", stream.ptr, ctypes.byref(handle))
-                recording.kept += [OwnedGraph(backend, handle.value), pool] if ended else []
-        if not ended:
+                _, graph = backend.end_capture(stream.ptr)
+                recording.kept += [OwnedGraph(backend, graph), pool] if graph else []
+        if not graph:
             recording.refuse(Origin(), NOT_ALLOWED)
-        recording.read(handle.value)
+        recording.read(graph)
 
 
 class _Lines:

@@ -87,7 +87,7 @@ class Library(ABC):
         return False
 
     def stream_owner(self) -> object:
-        """What keeps the current stream alive."""
+        """What keeps the current stream alive, or None if nothing can."""
         return None
 
     def modes(self) -> Hashable:

@@ -28,7 +28,9 @@ class Turns:
     def move_to(self, stream: int, library: Library) -> None:
         if self.backend.is_capturing(stream):
             raise CaptureError("the current stream is being captured; capture the function itself, not its graph")
-        if self.stream is not None:
+        if self.stream is not None and self._owner is None:
+            self.backend.synchronize(None)  # the last stream may have been destroyed
+        elif self.stream is not None:
             self.backend.record(self._event, self.stream)
             self.backend.stream_wait(stream, self._event)
         self.stream, self._owner = stream, library.stream_owner()

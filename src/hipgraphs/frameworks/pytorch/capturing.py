@@ -17,8 +17,6 @@ from hipgraphs.frameworks.library import Span
 from hipgraphs.frameworks.pytorch.allocations import blocks
 from hipgraphs.frameworks.recording import NOT_ALLOWED
 
-_INVALIDATED = 2
-
 
 class CaptureStream:
     """A stream to capture on. cuBLAS has a workspace for each, so two of them prove which words point to it."""
@@ -76,14 +74,14 @@ class CaptureStream:
         """Raises if the capture could not end."""
         status = ctypes.c_int()
         self._backend.c_call("StreamIsCapturing", self.handle, ctypes.byref(status))
-        if status.value == _INVALIDATED:
+        if status.value == abi.CAPTURE_IS_INVALID:
             raise RuntimeError(NOT_ALLOWED)
 
     def _restart(self) -> None:
         """PyTorch cleans up only after a capture that ends well, so it is given an empty one to end."""
-        backend, graph = self._backend, ctypes.c_uint64()
-        if backend.succeeds("StreamEndCapture", self.handle, ctypes.byref(graph)):
-            backend.succeeds("GraphDestroy", graph.value)
+        backend = self._backend
+        if graph := backend.end_capture(self.handle)[1]:
+            backend.succeeds("GraphDestroy", graph)
         backend.succeeds("StreamBeginCapture", self.handle, abi.RELAXED_CAPTURE)
 
 

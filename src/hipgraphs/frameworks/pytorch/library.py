@@ -128,7 +128,7 @@ class PyTorch(Library):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return False
         if exactly or not self.is_floating(a) or a.itemsize == 1:
-            return bool(torch.equal(*(t.contiguous().view(-1).view(torch.uint8) if t.numel() else t for t in (a, b))))
+            return bool(torch.equal(_bits(a), _bits(b)))
         tolerance = torch.finfo(a.dtype).eps ** 0.5 / 8
         scale = b.nan_to_num(0, 0, 0).abs().max().item() if b.numel() else 0
         return bool(torch.allclose(a, b, rtol=tolerance, atol=tolerance * scale / 8, equal_nan=True))
@@ -158,6 +158,11 @@ class PyTorch(Library):
     def mark_written(self, array: Any) -> None:
         if not array.is_inference():
             torch.autograd.graph.increment_version(array)
+
+    def stream_owner(self) -> object:
+        """PyTorch never destroys its own streams. Another's has its address for an id."""
+        stream = torch.cuda.current_stream(self._index)
+        return None if stream.stream_id == stream.cuda_stream != 0 else stream
 
     def is_helper_thread(self) -> bool:
         return any(type(mode) is Observer for mode in torch.utils._python_dispatch._get_current_dispatch_mode_stack())
@@ -281,3 +286,7 @@ class PyTorch(Library):
         finally:
             for generator, offset in zip(self._generators.values(), offsets, strict=True):
                 generator.set_offset(offset)
+
+
+def _bits(tensor: Any) -> Any:
+    return tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)

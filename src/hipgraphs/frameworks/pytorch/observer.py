@@ -82,7 +82,7 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
             generated = name.startswith("triton_") and not kernel.inductor_meta.get("custom_kernel")
             known = generated and all(isinstance(arg, (torch.Tensor, *_NUMBERS, type(None))) for arg in args)
             given = [
-                (arg, not (known and key.startswith(("in_ptr", "arg_")) and key not in kernel.mutated_arg_names))
+                (arg, not (known and key.startswith("in_ptr") and key not in kernel.mutated_arg_names))
                 for key, arg in zip(names, args, strict=False)
                 if isinstance(arg, torch.Tensor)
             ]
@@ -118,7 +118,7 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
             self._leaves.update((id(n.variable), n.variable) for n, _ in node.next_functions if hasattr(n, "variable"))
             self._leaves.update([(id(node.variable), node.variable)] if hasattr(node, "variable") else [])
         for value in (*args, *kwargs.values()):
-            if isinstance(value, torch.Generator) and value.device == self._device:
+            if isinstance(value, torch.Generator) and value.device.type == self._device.type:
                 self.generators[value._cdata] = value
         for frame, _ in frames() if self._allocations is None else ():
             if frame.f_code is _MODULE_CALL:
