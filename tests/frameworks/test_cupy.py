@@ -63,6 +63,14 @@ def test_what_was_touched_stays_alive_and_temporaries_are_the_graphs_own():
     assert not any(array.any() for array in junk)
 
 
+def test_a_transform_outlives_its_plans_place_in_the_cache():
+    step = hg.graphed(lambda x: abs(cupy.fft.rfft(x)))
+    for n in range(CALLS):
+        same(step(ramp(n)), abs(cupy.fft.rfft(ramp(n))))
+        if step.graphs:
+            cupy.fft.config.get_plan_cache().clear()
+
+
 def test_a_generator_draws_the_numbers_of_eager():
     def draws(wrap):
         generator = cupy.random.default_rng(1)

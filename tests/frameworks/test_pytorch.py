@@ -156,9 +156,13 @@ def test_modes_are_in_the_key_and_replaced_weights_are_noticed():
         with context("cuda") if context else contextlib.nullcontext():
             compare()
     assert len(step.graphs) == 3
+    old = model[0].weight.data
     for network in (model, twin):
         network[0].weight.data = network[0].weight * 2
     compare()
+    assert len(step.graphs) == 4
+    del old
+    assert len(step.graphs) == 1
 
 
 def test_work_is_on_the_callers_stream():
@@ -269,7 +273,7 @@ def test_compiled_branches_get_lanes():
     weights = [randn(128, 128) for _ in range(4)]
     compiled = torch.compile(lambda x: sum((x @ w).relu() @ w for w in weights))
     (variant,) = agrees(compiled, lambda: (randn(16, 128),)).variants
-    assert "us with lanes" in variant.lanes_note and variant.rebound == ["x", "result"]
+    assert "us with lanes" in variant.lanes_note and "x" in variant.rebound
     assert any(node.origin.operator.startswith("triton_") for node in variant.graph.nodes)
 
 

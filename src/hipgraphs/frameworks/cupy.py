@@ -16,6 +16,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from hipgraphs.backends import abi
 from hipgraphs.backends.gpu.lowering import OwnedGraph
 from hipgraphs.errors import CaptureError
 from hipgraphs.frameworks.library import ALIGNMENT, Library, Pool, Span
@@ -26,7 +27,6 @@ from hipgraphs.runtime.capture import gpu_backend
 
 _HOST_GENERATOR = os.path.join("cupy", "random", "_generator.py")
 _OWN_KERNELS = re.compile(r"cupyx?_|_Z.*(3cub|6thrust|_fft)")
-_THREAD_LOCAL_CAPTURE = 1
 
 
 class CuPy(Library):
@@ -115,7 +115,7 @@ class CuPy(Library):
             return pointer
 
         with stream, cupy.cuda.using_allocator(allocate), backend.current():
-            backend.c_call("StreamBeginCapture", stream.ptr, _THREAD_LOCAL_CAPTURE)
+            backend.c_call("StreamBeginCapture", stream.ptr, abi.RELAXED_CAPTURE)  # so that the pool can grow
             try:
                 recording.begin(stream.ptr)
                 with lines.followed():
@@ -126,6 +126,7 @@ class CuPy(Library):
         if not graph:
             recording.refuse(Origin(), NOT_ALLOWED)
         recording.read(graph)
+        recording.kept += [node.plan for _, node in cupy.fft.config.get_plan_cache()]  # each has a work area
 
 
 class _Lines:

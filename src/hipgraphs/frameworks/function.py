@@ -114,7 +114,7 @@ class Graphed(Unique):
     @property
     def variants(self) -> list[Variant]:
         """For each key that has a graph: that graph, its hits, its lanes, and what is rebound or copied."""
-        return [entry.variant for entry in self._entries.values()]
+        return [entry.variant for entry in list(self._entries.values())]
 
     @property
     def graphs(self) -> list[Graph]:

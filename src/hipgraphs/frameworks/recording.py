@@ -127,6 +127,7 @@ def is_program(file: str) -> bool:
     return not (
         file.startswith((_PACKAGE, "<frozen"))
         or file == contextlib.__file__
+        or file.endswith(".pyx")
         or "torchinductor" in file
         or (file.startswith(_INSTALLED) and any(library in file for library in _LIBRARIES))
     )
@@ -143,7 +144,10 @@ def origin_of(operator: str | None) -> Origin:
 
 
 def _origin(operator: str | None, stack: Iterable[tuple[FrameType, int]]) -> Origin:
+    """With no operator, the library's function that the line called stands for one."""
+    called = None
     for frame, line in stack:
         if is_program(frame.f_code.co_filename):
-            return Origin(operator, frame.f_code.co_filename, line, frame.f_code.co_name)
+            return Origin(operator or called, frame.f_code.co_filename, line, frame.f_code.co_name)
+        called = frame.f_code.co_name
     return Origin(operator)

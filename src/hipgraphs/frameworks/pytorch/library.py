@@ -7,7 +7,6 @@ import functools
 import gc
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -19,7 +18,7 @@ from hipgraphs.frameworks.library import ALIGNMENT, Library, Pool, Span
 from hipgraphs.frameworks.pytorch.allocations import Allocations, blocks
 from hipgraphs.frameworks.pytorch.capturing import capture_stream, emptied
 from hipgraphs.frameworks.pytorch.gradients import without_history
-from hipgraphs.frameworks.pytorch.modules import modules_near
+from hipgraphs.frameworks.pytorch.modules import Modules, modules_near
 from hipgraphs.frameworks.pytorch.observer import Observer
 from hipgraphs.frameworks.recording import Recording
 from hipgraphs.frameworks.trees import Identity, result_leaves
@@ -27,7 +26,6 @@ from hipgraphs.memory.ranges import Ranges
 from hipgraphs.runtime import discovery
 from hipgraphs.runtime.capture import gpu_backend
 
-_training = attrgetter("training")
 _grad_enabled, _inferring = torch.is_grad_enabled, torch.is_inference_mode_enabled
 _any_autocast = torch._C._is_any_autocast_enabled
 
@@ -49,9 +47,8 @@ class PyTorch(Library):
         # These are on every call's path.
         self.address = torch.Tensor.data_ptr
         self.stream = functools.partial(torch._C._cuda_getCurrentRawStream, self._index)
-        self._modules: dict[int, Any] = {}
-        self._moded: list[Any] = []
-        self._add_modules(modules_near(values))
+        self._modules = Modules(self._is_plain)
+        self.generation += self._modules.add(modules_near(values))
         self._generators = {0: torch.cuda.default_generators[self._index]}
         self._learners: list[weakref.ref[Any]] = []
         """The leaves to which its backward passes lead."""
@@ -89,8 +86,8 @@ class PyTorch(Library):
     def check_argument(self, value: Any) -> Hashable:
         if isinstance(value, torch.Tensor):
             raise CaptureError(f"an argument is a {type(value).__name__}, and only plain tensors can be rebound")
-        if isinstance(value, torch.nn.Module) and id(value) not in self._modules:
-            self._add_modules([value])
+        if isinstance(value, torch.nn.Module) and value not in self._modules:
+            self.generation += self._modules.add([value])
         return value if isinstance(value, torch.dtype | torch.device) else None
 
     def is_floating(self, array: Any) -> bool:
@@ -138,14 +135,8 @@ class PyTorch(Library):
             _grad_enabled() or (None if _inferring() else False),
             _any_autocast() and (torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")),
             torch._C._get_deterministic_algorithms(),
-            tuple(map(_training, self._moded)) if self._moded else None,
+            self._modules.state(self._differentiates) if self._modules.all else None,
         )
-
-    def _add_modules(self, modules: list[Any]) -> None:
-        for module in (module for module in modules if id(module) not in self._modules):
-            self._modules.update((id(part), part) for part in module.modules())
-            self.generation += 1
-        self._moded = list(self._modules.values())
 
     def attached(self) -> Any:
         return self._learners and tuple([getattr(leaf(), "grad", None) for leaf in self._learners])
@@ -203,9 +194,10 @@ class PyTorch(Library):
         # Code that was compiled for a first call may be compiled again for the second.
         recording.settled = compiled == statistics["unique_graphs"]
         self._draws |= offsets != self._offsets()
-        self._differentiates |= bool(observer.differentiated)
+        if observer.differentiated and not self._differentiates:
+            self._differentiates, self.generation = True, self.generation + 1
         self._generators |= observer.generators
-        self._add_modules(list(observer.modules.values()))
+        self.generation += self._modules.add(list(observer.modules.values()))
         if new := self._new_learners(observer):
             self._learners = [*(leaf for leaf in self._learners if leaf() is not None), *map(weakref.ref, new)]
             self.generation += 1
@@ -252,8 +244,9 @@ class PyTorch(Library):
 
     def _account(self, recording: Recording, allocations: Allocations, allocated: Ranges) -> None:
         """A module's tensors are the module's to keep, so that a graph goes when they are replaced."""
-        tensors = (t for m in self._moded for t in (*m._parameters.values(), *m._buffers.values()) if self._is_plain(t))
-        of_modules = {id(storage): storage for storage in (tensor.untyped_storage() for tensor in tensors)}
+        of_modules = {
+            id(storage): storage for storage in (tensor.untyped_storage() for tensor in self._modules.tensors())
+        }
         on_stale = recording.on_stale
         for key, storage in allocations.outside.items():
             if key in of_modules:

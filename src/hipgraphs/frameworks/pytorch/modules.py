@@ -1,17 +1,53 @@
-"""The modules that a function uses, as far as can be told without running it."""
+"""The modules that a function uses, whose modes and tensors are part of its keys."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
+from operator import attrgetter, getitem
 from typing import Any
 
 import torch
 
 _MAX_DEPTH = 4
 _MAX_ITEMS = 256
+_training, _requires_grad = attrgetter("training"), attrgetter("requires_grad")
+
+
+class Modules:
+    def __init__(self, is_plain: Callable[[Any], bool]) -> None:
+        self.all: list[Any] = []
+        self._is_plain, self._ids = is_plain, set[int]()
+        self._tables: list[dict[str, Any]] = []
+        self._names: list[str] = []
+
+    def __contains__(self, module: object) -> bool:
+        return id(module) in self._ids
+
+    def add(self, modules: list[Any]) -> bool:
+        """With all that are inside them. Returns whether `state` now holds other things."""
+        before, seen = (len(self.all), self._names), set[Any]()
+        parts = (part for module in (*self.all, *modules) for _, part in module.named_modules(seen))
+        self.all = list({id(part): part for part in (*self.all, *parts)}.values())
+        self._ids = set(map(id, self.all))
+        tables = (table for module in self.all for table in (module._parameters, module._buffers))
+        places = [(table, name) for table in tables for name, tensor in table.items() if self._is_plain(tensor)]
+        self._tables, self._names = [table for table, _ in places], [name for _, name in places]
+        return before != (len(self.all), self._names)
+
+    def tensors(self) -> list[Any]:
+        found = (table.get(name) for table, name in zip(self._tables, self._names, strict=True))
+        return [tensor for tensor in found if self._is_plain(tensor)]
+
+    def state(self, learning: bool) -> Hashable:
+        try:
+            tensors = list(map(getitem, self._tables, self._names))
+            addresses = tuple(map(torch.Tensor.data_ptr, tensors))
+        except (KeyError, TypeError, RuntimeError):  # one has gone, and the warm-up of this new key will find that
+            return object()
+        return tuple(map(_training, self.all)), addresses, learning and tuple(map(_requires_grad, tensors))
 
 
 def modules_near(values: Iterable[Any], depth: int = _MAX_DEPTH) -> list[Any]:

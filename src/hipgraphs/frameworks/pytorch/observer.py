@@ -27,6 +27,7 @@ from hipgraphs.frameworks.recording import Recording, first_line, frames, origin
 from hipgraphs.graph.origin import Origin
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
+_PLAIN = torch.Tensor.__torch_dispatch__
 _NUMBERS = (bool, int, float, complex, str)
 
 
@@ -53,7 +54,7 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
         return True
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(kind is not torch.Tensor for kind in types):  # a subclass turns it into operators on plain tensors
+        if any(kind.__torch_dispatch__ is not _PLAIN for kind in types):  # a subclass turns it into other operators
             return NotImplemented
         kwargs = kwargs or {}
         operator = operator_of(function)

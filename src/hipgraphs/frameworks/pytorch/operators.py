@@ -73,7 +73,7 @@ def obstacle_before(operator: Operator, args: Any, kwargs: dict[str, Any], on_gp
     masks = name == "index" and any(t.dtype in (torch.bool, torch.uint8) for t in tensors_in(args[1]))
     if masks or (name.startswith(_SHAPED_BY_DATA) and name != "nonzero_static"):
         return "the shape of its result depends on the data"
-    return "it copies from pageable host memory" if name == "lift_fresh" else None
+    return "it copies from pageable host memory" if name == "lift_fresh" and on_gpu[0].numel() else None
 
 
 def obstacle_after(operator: Operator, kwargs: dict[str, Any], on_host: list[Any], on_gpu: list[Any]) -> str | None:
