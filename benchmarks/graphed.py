@@ -23,7 +23,7 @@ TINY = "a tiny function"
 CASES = {**MODELS, TINY: lambda: (torch.sin, normal((256,)))}
 COMPARED = list(MODELS)[:7]
 EAGER, REPLAY, GRAPHED, PEER, BOTH = "eager", "copy and replay", "graphed", "reduce-overhead", "graphed(compile)"
-_INPUTS, _ROUNDS, _SECONDS = 4, 7, 0.015
+_INPUTS, _ROUNDS, _SECONDS, _LEAST_CALLS = 4, 5, 0.015, 3
 
 
 def whole_calls(function, inputs, host_only):
@@ -38,7 +38,7 @@ def whole_calls(function, inputs, host_only):
         if not host_only:
             torch.cuda.synchronize()
         each = (time.perf_counter() - start) / repeats
-        repeats = min(200, max(2, int(_SECONDS / each)))
+        repeats = min(200, max(_LEAST_CALLS, int(_SECONDS / each)))
         return each * 1e6
 
     sample()
@@ -59,6 +59,9 @@ def until_kept(step, given):
 def rivals_of(function, given, compiled, peer):
     if compiled:
         return {}, hg.graphed(torch.compile(function))
+    rivals = {PEER: torch.compile(function, mode="reduce-overhead")} if peer else {}
+    for rival, _ in itertools.product(rivals.values(), range(4)):  # first, since it frees other graphs' workspaces
+        rival(*given)
     static = [tensor.clone() for tensor in given]
     graph, output = capture(function, static)
 
@@ -68,12 +71,7 @@ def rivals_of(function, given, compiled, peer):
         graph.replay()
         return output
 
-    rivals = {EAGER: function, REPLAY: replay}
-    if peer:
-        rivals[PEER] = torch.compile(function, mode="reduce-overhead")
-    for rival, _ in itertools.product(rivals.values(), range(4)):
-        rival(*given)
-    return rivals, hg.graphed(function)
+    return {EAGER: function, REPLAY: replay, **rivals}, hg.graphed(function)
 
 
 def memory(function, given):

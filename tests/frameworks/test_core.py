@@ -199,6 +199,21 @@ def test_independent_operators_get_lanes_and_workspaces(tiny, lanes_win):
     assert "in no fixed order" in str(hg.find_races(graph)[0])
 
 
+def test_a_kernel_that_prepares_a_weight_does_not_wait_for_the_input(tiny, lanes_win):
+    weight = tiny.array([10] * 4)
+    step = warmed(tiny, lambda x: tiny.plus_double(x + x, weight))
+    assert step(tiny.array([1] * 4)).tolist() == [22] * 4
+    assert sorted((a.index, b.index) for a, b in step.graphs[0].edges) == [(0, 2), (1, 2)]
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_the_librarys_state_is_in_the_key(tiny, writes):
+    step = tiny.graphed(lambda x: tiny.axpy(tiny.gain, x, x, out=x if writes else None))
+    for tiny.gain in [1.0] * 5 + [2.0] * 5 + [1.0, 2.0]:
+        assert step(tiny.array([1] * 4)).tolist() == [1 + tiny.gain] * 4
+    assert (len(step.graphs), step.hits) == (2, 6)
+
+
 def test_a_chain_can_be_loosened_by_optimize(tiny):
     (graph,) = warmed(tiny, lambda x: (x + x) + tiny.axpy(2.0, x, x), lanes=1).graphs
     assert [(a.index, b.index) for a, b in graph.edges] == [(0, 1), (1, 2)]

@@ -86,6 +86,7 @@ class Array:
 
 class Tiny(Library):
     array_types = (Array,)
+    gain = 1.0
 
     def __init__(self, gpu):
         self.gpu = self.device = gpu
@@ -112,13 +113,13 @@ class Tiny(Library):
         self.gpu.upload(array.address, np.array(values, "f4"))
         return array
 
-    def operator(self, name, reads, writes, run, values=None):
+    def operator(self, name, reads, writes, run, values=None, preparing=None):
         if not (self.recording and self.recording.capturing):
             return run()
         self.recording.cut()
         run()
         accesses = [(*array.span, array in writes) for array in (*reads, *writes)]
-        self.recording.cut(origin_of(name), known=True, accesses=accesses, values=values)
+        self.recording.cut(origin_of(name), known=True, accesses=accesses, values=values, preparing=preparing)
         self.recording.outside += [(a.address, a.storage) for a in (*reads, *writes) if a.storage.heap is not self.heap]
 
     def _axpy(self, size, out, gain, a, b):
@@ -140,6 +141,17 @@ class Tiny(Library):
         self.operator("triple", [a], [out], run)
         return out
 
+    def plus_double(self, a, weight):
+        """Its first kernel needs only the weight."""
+        out, doubled = self.empty(a.size), self.empty(a.size)
+
+        def run():
+            self._axpy(a.size, doubled.address, 1.0, weight.address, weight.address)
+            self._axpy(a.size, out.address, 1.0, doubled.address, a.address)
+
+        self.operator("plus_double", [a, weight], [out, doubled], run, preparing="axpy")
+        return out
+
     def clone(self, a):
         out = self.empty(a.size)
         arguments = out.address, a.address, 4 * a.size, self.current.handle
@@ -156,6 +168,9 @@ class Tiny(Library):
     def extension(self, a):
         """Adds one, and the adapter is not told."""
         launch(self.gpu, self.current, BUMP, a.address, a.size, block=64)
+
+    def state(self):
+        return self.gain
 
     def stream_owner(self):
         return self.current

@@ -85,6 +85,7 @@ class Capture:
     ) -> None:
         self.library, self.pool = library, pool
         self.recording = recording = Recording(library.device, on_stale)
+        recording.notes = earlier and earlier.recording.notes
         self.array_count, self.inputs = len(call.arrays), list[Region]()
         self.stand_ins: dict[Region, Any] = {}
         staged = self._stage(call, {region.start for region in earlier.inputs} if earlier else set())
@@ -225,7 +226,7 @@ class Capture:
         self.state = {span: f"the array that {str(writers[span[0]]) or 'a kernel'} writes" for span in spans}
         self.has_unknowns, hidden = bool(unknown), SpanTable(self.recording.hidden)
         for operation in (operation for operation in working if operation.known):
-            operation.hidden = hidden.holding(self._addresses(operation))
+            operation.hidden = hidden.holding(self.addresses(operation.nodes))
 
     def _is_repeatable(self, op: Any) -> bool:
         if type(op) is KernelLaunch:
@@ -239,15 +240,16 @@ class Capture:
         arrays = [(span, array) for span, array in arrays if not own.meet(*span) and not self.allocated.meet(*span)]
         table, reached = SpanTable([*(span for span, _ in arrays), *(region.span for region in self.inputs)]), set()
         for operation in unknown:
-            reached.update(table.holding(self._addresses(operation)))
-            surely = table.holding(self._addresses(operation, leading=True))
+            reached.update(table.holding(self.addresses(operation.nodes)))
+            surely = table.holding(self.addresses(operation.nodes, leading=True))
             operation.accesses += [(*span, True) for span in surely]
         ranges = Ranges(reached)
         self.recording.kept += [array for span, array in arrays if ranges.meet(*span)]
 
-    def _addresses(self, operation: Operation, *, leading: bool = False) -> list[int]:
-        words = self.words.leading(operation.nodes) if leading else self.words.of(operation.nodes)
-        ops = (self.graph.ops[node] for node in operation.nodes)
+    def addresses(self, nodes: range, *, leading: bool = False) -> list[int]:
+        """All that could be one in these nodes."""
+        words = self.words.leading(nodes) if leading else self.words.of(nodes)
+        ops = (self.graph.ops[node] for node in nodes)
         copied = [buffer.address for op in ops if isinstance(op, Memcpy | Memset) for buffer in op.values]
         return [*self.words.values[words].tolist(), *copied]
 

@@ -39,6 +39,8 @@ from hipgraphs.passes.width import MAX_LANES
 _NEW_KEYS_IN_A_ROW = 8
 _MAX_WARM_UPS = 3
 _WAITING_KEYS_FOR_A_GRAPH = 4
+Key = tuple[Hashable, Hashable]
+"""The call's own key, and the library's state."""
 
 
 @attrs.define(eq=False)
@@ -57,6 +59,9 @@ class _Progress:
 class _Entry:
     replay: Replay
     variant: Variant
+    state: Hashable
+    hasty: bool
+    """Whether it may be launched before `state` is known to hold, since a wrong launch can be ignored."""
     keeps_arrays: bool
     used: int
 
@@ -103,8 +108,9 @@ class Graphed(Unique):
         self._name = getattr(function, "__name__", type(function).__name__)
         self._turns = None if library is None else turns_on(library.device)
         self.hits = self.captures = self.eager_calls = 0
-        self._entries: dict[Hashable, _Entry] = {}
-        self._waiting: dict[Hashable, _Progress] = {}
+        self._entries: dict[Key, _Entry] = {}
+        self._latest: dict[Hashable, _Entry] = {}
+        self._waiting: dict[Key, _Progress] = {}
         self._pool: Pool | None = None
         self._proving_pool: Callable[[], Pool | None] = lambda: None
         self._warned: set[str] = set()
@@ -123,8 +129,7 @@ class Graphed(Unique):
     def clear(self) -> None:
         """Forget every graph, so that Python state is read anew."""
         with self._turns.lock if self._turns else contextlib.nullcontext():
-            self._entries.clear()
-            self._waiting.clear()
+            self._forget()
             self._pool = None
 
     def __repr__(self) -> str:
@@ -149,20 +154,39 @@ class Graphed(Unique):
                 key = key_of(library, args, kwargs, arrays)
             except CaptureError as error:
                 return self._fall_back(error, args, kwargs)
-            if (entry := self._entries.get(key)) is None:
-                return self._advance(library, key, named_call(self._function, library, args, kwargs, arrays))
-            replay = entry.replay
-            if replay.guards and (name := replay.conflict(arrays)):
-                self._warn_once("conflict", f"{self._name} runs eagerly when {_conflict(name)}", PerformanceWarning)
-                return self._eagerly(args, kwargs)
-            entry.variant.hits += 1
-            entry.used = self.hits = self.hits + 1
-            if self._options.check:
-                call = Call(args, kwargs, library.attached(), arrays, [])
-                return checked(library, replay, call, lambda: self._observed(library, call)[0])
-            return replay.run(arrays, stream)
+            entry = self._latest.get(key)
+            if entry is not None and entry.hasty and not (entry.replay.guards and entry.replay.conflict(arrays)):
+                result = entry.replay.run(arrays.copy(), stream)
+                if entry.state == library.state():
+                    entry.variant.hits += 1
+                    entry.used = self.hits = self.hits + 1
+                    return result
+            return self._look_up(library, (key, library.state()), args, kwargs, arrays)
 
-    def _advance(self, library: Library, key: Hashable, call: Call) -> Any:
+    def _look_up(self, library: Library, key: Key, args: Any, kwargs: Any, arrays: list[Any]) -> Any:
+        if (entry := self._entries.get(key)) is None:
+            return self._advance(library, key, named_call(self._function, library, args, kwargs, arrays))
+        self._latest[key[0]], replay = entry, entry.replay
+        if replay.guards and (name := replay.conflict(arrays)):
+            self._warn_once("conflict", f"{self._name} runs eagerly when {_conflict(name)}", PerformanceWarning)
+            return self._eagerly(args, kwargs)
+        entry.variant.hits += 1
+        entry.used = self.hits = self.hits + 1
+        if self._options.check:
+            call = Call(args, kwargs, library.attached(), arrays, [])
+            return checked(library, replay, call, lambda: self._observed(library, call)[0])
+        return replay.run(arrays, library.stream())
+
+    def _forget(self, key: Key | None = None) -> None:
+        """That key's graph, or all."""
+        self._latest.clear()
+        if key is None:
+            self._entries.clear()
+            self._waiting.clear()
+        else:
+            self._entries.pop(key, None)
+
+    def _advance(self, library: Library, key: Key, call: Call) -> Any:
         if (progress := self._waiting.pop(key, None)) is None:
             progress = _Progress()
             self._note_new_key(library, call)
@@ -192,7 +216,7 @@ class Graphed(Unique):
             library.release_memory()
         return replay.run(list(call.arrays), library.stream())
 
-    def _wait(self, key: Hashable, progress: _Progress) -> None:
+    def _wait(self, key: Key, progress: _Progress) -> None:
         self._waiting[key] = progress
         if len(self._waiting) > _WAITING_KEYS_FOR_A_GRAPH * self._options.max_graphs:
             del self._waiting[next(iter(self._waiting))]
@@ -212,10 +236,9 @@ class Graphed(Unique):
                 self._give_up(recording.obstacle)
         if self._generation != library.generation:
             self._generation = library.generation
-            self._entries.clear()
-            self._waiting.clear()
+            self._forget()
             with contextlib.suppress(CaptureError):
-                self._wait(key_of(library, call.args, call.kwargs, []), progress)
+                self._wait((key_of(library, call.args, call.kwargs, []), library.state()), progress)
         return result
 
     def _observed(self, library: Library, call: Call) -> tuple[Any, Recording]:
@@ -232,7 +255,7 @@ class Graphed(Unique):
         finally:
             self._turns.watched = None
 
-    def _capture(self, library: Library, key: Hashable, call: Call, first: Capture | None) -> tuple[Capture, Replay]:
+    def _capture(self, library: Library, key: Key, call: Call, first: Capture | None) -> tuple[Capture, Replay]:
         if first is None:
             pool = self._proving_pool() or Pool(proving=True)
             self._proving_pool = weakref.ref(pool)
@@ -246,9 +269,7 @@ class Graphed(Unique):
             raise CaptureError(f"{self._name} cannot be captured, since {_conflict(name)}")
         return capture, plain
 
-    def _keep(
-        self, library: Library, key: Hashable, call: Call, capture: Capture, first: Capture, plain: Replay
-    ) -> Replay:
+    def _keep(self, library: Library, key: Key, call: Call, capture: Capture, first: Capture, plain: Replay) -> Replay:
         replay, copied, note = tuned(capture, first, call, plain, self._options.lanes)
         if self._options.reuse_outputs:
             replay.reuse_outputs()
@@ -258,8 +279,9 @@ class Graphed(Unique):
         reasons = {region.name: why for region, why in copied.items()}
         variant = Variant(shown, replay.graph, rebound, reasons, shape_of(replay.graph)[1], note)
         if len(self._entries) >= self._options.max_graphs:
-            del self._entries[min(self._entries.items(), key=lambda item: item[1].used)[0]]
-        self._entries[key] = _Entry(replay, variant, bool(capture.survivors), self.hits)
+            self._forget(min(self._entries.items(), key=lambda item: item[1].used)[0])
+        hasty = replay.changes_nothing and not self._options.check
+        self._entries[key] = _Entry(replay, variant, key[1], hasty, bool(capture.survivors), self.hits)
         del self._waiting[key]
         if len(self._entries) > 1 and any(entry.keeps_arrays for entry in self._entries.values()):
             self._warn_once(
@@ -312,9 +334,9 @@ def _conflict(name: str) -> str:
     return f"{name} shares memory with an array that it reaches in another way, and one of them is written"
 
 
-def _dropper(step: Graphed, key: Hashable) -> Callable[[], object]:
+def _dropper(step: Graphed, key: Key) -> Callable[[], object]:
     alive = weakref.ref(step)
-    return lambda: (found := alive()) is not None and found._entries.pop(key, None)
+    return lambda: None if (found := alive()) is None else found._forget(key)
 
 
 def _library_for(function: object, arguments: object, lanes: int) -> Library:

@@ -64,7 +64,11 @@ def described(function: Any, library: Library, call: Call) -> dict[str, Hashable
     parts = {
         f"the argument {name}": _key_of_one(library, value) for name, value in _named_leaves(function, *call.tree())
     }
-    return parts | {"a mode": library.modes(), "the overlap of the arguments": _aliasing(library, call.arrays)}
+    return parts | {
+        "a mode": library.modes(),
+        "a module's tensors or mode": library.state(),
+        "the overlap of the arguments": _aliasing(library, call.arrays),
+    }
 
 
 def _key_of_one(library: Library, value: Any) -> Hashable:

@@ -94,6 +94,10 @@ class Library(ABC):
         """State outside the arguments that decides what the function does."""
         return None
 
+    def state(self) -> Hashable:
+        """More of the same, which takes long to read. A graph that changes nothing is launched before it is."""
+        return None
+
     def stand_in(self, array: Any, memory: Any, offset: int) -> Any:
         """An array that the function cannot tell from this one, in new bytes."""
         return self.viewer(array)(memory, offset)

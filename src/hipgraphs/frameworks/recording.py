@@ -39,6 +39,8 @@ class Operation:
     allocated: list[Span] = attrs.field(factory=list)
     hidden: list[Span] = attrs.field(factory=list)
     """A library's own memory that its nodes seem to point to."""
+    preparing: str | None = None
+    """Names the kernels with which it may start, each of which only prepares one of the operands that it reads."""
     values: object = None
     """The Python values that it was given, which its nodes have frozen."""
 
@@ -63,6 +65,8 @@ class Recording:
         self.obstacle: CaptureError | None = None
         self.refusal: CaptureError | None = None
         """What a warm-up found that no later call could be free of."""
+        self.notes: Any = None
+        """The adapter's, from a first capture to the second."""
         self.settled = True
         """False after a warm-up that the next run would not resemble."""
         self._handle = self._nodes = 0
@@ -84,8 +88,8 @@ class Recording:
         count = ctypes.c_size_t(self._nodes)
         if not self._backend.succeeds("GraphGetNodes", self._handle, None, ctypes.byref(count)):
             self.refuse(origin or Origin(), NOT_ALLOWED)
-        self.operations.append(Operation(origin or Origin(), range(self._nodes, count.value), **facts))
-        self._nodes = count.value
+        nodes, self._nodes = range(self._nodes, count.value), count.value
+        self.operations.append(Operation(origin or Origin(), nodes, **facts))
         return self.operations[-1]
 
     def read(self, graph: int) -> None:
@@ -125,8 +129,8 @@ def first_line(error: BaseException) -> str:
 def is_program(file: str) -> bool:
     """Whether a source file is the user's or a model's, and not an array library's."""
     return not (
-        file.startswith((_PACKAGE, "<frozen"))
-        or file == contextlib.__file__
+        file.startswith((_PACKAGE, "<frozen", "<attrs"))
+        or (file.startswith(_INSTALLED[0]) and "-packages" not in file)
         or file.endswith(".pyx")
         or "torchinductor" in file
         or (file.startswith(_INSTALLED) and any(library in file for library in _LIBRARIES))

@@ -12,7 +12,7 @@ from hipgraphs.frameworks.turns import turns_on
 from hipgraphs.frameworks.wiring import shape_of, wired
 
 _FEW_LANES = 4
-_FASTER = 0.98
+_FASTER = 0.995
 _MUCH_SHORTER = 0.8
 
 

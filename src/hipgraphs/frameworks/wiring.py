@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import pairwise
@@ -9,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from hipgraphs.frameworks.capture import Capture, Region
+from hipgraphs.frameworks.capture import Capture, Region, symbol_of
 from hipgraphs.frameworks.library import Span
 from hipgraphs.frameworks.pointers import workspace_words
 from hipgraphs.frameworks.recording import Operation
@@ -25,6 +26,8 @@ from hipgraphs.passes.steps import levels, plan_of
 
 WORKSPACES = 4
 """So many operators that need a library's workspace can run at once."""
+Part = tuple[list[int], list[Access] | None]
+"""Nodes that run in order, and what they touch."""
 _ADDRESSES = (0, 2**62)
 
 
@@ -44,7 +47,7 @@ def wired(
         param = Param(parameter_name(region, capture), region.start, range=_ADDRESSES)
         offsets = (capture.words.values[words] - region.start).tolist()
         values |= {word: param + offset if offset else param for word, offset in zip(words, offsets, strict=True)}
-    accesses, turns = list[list[Access] | None](), Counter[Span]()
+    parts, turns = list[Part](), Counter[Span]()
     for operation in capture.working:
         found = [*operation.accesses, *((*span, True) for span in operation.allocated + operation.hidden)]
         for span in capture.workspaces:
@@ -57,14 +60,29 @@ def wired(
                 words = workspace_words(operation, span, capture, spare[0]).tolist()
                 values |= {w: int(capture.words.values[w]) - span[0] + start for w in words if capture.words.place(w)}
             found.append((start, start + nbytes, True))
-        accesses.append(found if operation.known else None)
+        parts += _parts(capture, operation, found) if operation.known else [(list(operation.nodes), None)]
     ops = capture.words.rewritten(values.items())
-    for operation, touched in zip(capture.working, accesses, strict=True):
-        for node in (node for node in operation.nodes if touched and type(ops[node]) is KernelLaunch):
+    for nodes, touched in parts:
+        for node in (node for node in nodes if touched and type(ops[node]) is KernelLaunch):
             ops[node] = attrs.evolve(ops[node], observed=tuple(touched or ()))
     if lanes == 1 or not is_chain(graph):
         return Graph.from_snapshot(attrs.evolve(graph, ops=tuple(ops)))
-    return optimize(_loosened(capture, ops, accesses), lanes=lanes, fuse=False, driver=capture.library.device.kind)
+    return optimize(_loosened(graph, ops, parts), lanes=lanes, fuse=False, driver=capture.library.device.kind)
+
+
+def _parts(capture: Capture, operation: Operation, accesses: list[Access]) -> list[Part]:
+    """Kernels that only prepare weights need not wait for the operator's input, which is its first operand."""
+    early, touched = list[int](), set[Access]()
+    for node in operation.nodes[:-1] if operation.preparing else ():
+        op, addresses = capture.graph.ops[node], capture.addresses(range(node, node + 1))
+        if not re.search(operation.preparing or "", symbol_of(op) if type(op) is KernelLaunch else op.kind):
+            break
+        own = {access for access in accesses if any(access[0] <= address < access[1] for address in addresses)}
+        if accesses[0] not in own and {writes for _, _, writes in own} == {False, True}:
+            early.append(node)
+            touched |= own
+    rest: Part = [node for node in operation.nodes if node not in early], accesses
+    return [(early, sorted(touched)), rest] if early else [rest]
 
 
 def _transfers(capture: Capture, operation: Operation, span: Span) -> bool:
@@ -77,12 +95,12 @@ def is_chain(graph: Snapshot) -> bool:
     return sorted(zip(graph.sources, graph.targets, strict=True)) == list(pairwise(range(len(graph.ops))))
 
 
-def _loosened(capture: Capture, ops: list[Any], accesses: list[list[Access] | None]) -> Snapshot:
-    """The nodes of one operator stay in order. A programmatic edge stays where it is its target's only one."""
-    graph, inference, edges = capture.graph, Inference(), list[tuple[int, int]]()
-    for operation, touched in zip(capture.working, accesses, strict=True):
-        edges += [(capture.working[before].nodes[-1], operation.nodes[0]) for before in inference.infer(touched)]
-        edges += pairwise(operation.nodes)
+def _loosened(graph: Snapshot, ops: list[Any], parts: list[Part]) -> Snapshot:
+    """The nodes of one part stay in order. A programmatic edge stays where it is its target's only one."""
+    inference, edges = Inference(), list[tuple[int, int]]()
+    for nodes, touched in parts:
+        edges += [(parts[before][0][-1], nodes[0]) for before in inference.infer(touched)]
+        edges += pairwise(nodes)
     entering = Counter(target for _, target in edges)
     kinds = {edge: graph.edge_kinds[edge] for edge in edges if edge in graph.edge_kinds and entering[edge[1]] == 1}
     origins = [node.origin for node in graph.nodes]

@@ -17,8 +17,9 @@ from hipgraphs.memory.ranges import Ranges
 
 _MIB = 1 << 20
 _LARGEST_SMALL = _MIB
-# The allocator takes 2 MiB at a time for small blocks, and 20 MiB for larger ones.
-_LEAST_HELD = {"small_pool": 2 * _MIB, "large_pool": 16 * _MIB}
+_SEGMENTS = {"small_pool": 2 * _MIB, "large_pool": 20 * _MIB}
+"""What the allocator takes from the driver at a time."""
+_USABLE = 0.8
 _MOST_HELD = 256 * _MIB
 
 
@@ -46,9 +47,9 @@ class Allocations:
         self.outside: dict[int, Any] = {}
         """The storages that may have been there before."""
         self.seen: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.peaks = dict.fromkeys(_LEAST_HELD, 0)
-        self._recent: dict[str, OrderedDict[int, tuple[Any, int]]] = {name: OrderedDict() for name in _LEAST_HELD}
-        self._recent_bytes = dict.fromkeys(_LEAST_HELD, 0)
+        self._peaks = dict.fromkeys(_SEGMENTS, 0)
+        self._recent: dict[str, OrderedDict[int, tuple[Any, int]]] = {name: OrderedDict() for name in _SEGMENTS}
+        self._recent_bytes = dict.fromkeys(_SEGMENTS, 0)
         self._start = self._last = self._statistics()
         self._counts: list[tuple[Operation, int]] = []
 
@@ -58,9 +59,20 @@ class Allocations:
     def is_captured(self) -> bool:
         return bool(torch.cuda.is_current_stream_capturing())
 
-    def limits(self) -> dict[str, int]:
-        """What a second capture may hold, to stay within twice the memory of this one."""
-        return {name: min(max(peak, _LEAST_HELD[name]), _MOST_HELD) for name, peak in self.peaks.items()}
+    def limits(self, pool: tuple[int, int]) -> dict[str, int]:
+        """What a second capture may hold within twice the memory of this one. Each size gets a share by its traffic."""
+        asked, reserved = {}, {}
+        for name, size in _SEGMENTS.items():
+            asked[name] = (
+                self._last["requested_bytes"][name]["allocated"] - self._start["requested_bytes"][name]["allocated"]
+            )
+            own = sum(s["total_size"] for s in _segments(pool) if name.startswith(s["segment_type"]))
+            reserved[name] = min(own, -(-self._peaks[name] // size) * size)  # the pool may have served other shapes
+        total, size = sum(reserved.values()), _SEGMENTS["large_pool"]
+        large = total * asked["large_pool"] // max(1, sum(asked.values())) // size * size
+        more = {"large_pool": large, "small_pool": total - large}
+        free = {name: max(0, reserved[name] - self._peaks[name]) + more[name] for name in _SEGMENTS}
+        return {name: min(int(_USABLE * nbytes), _MOST_HELD) for name, nbytes in free.items()}
 
     def close(self, operation: Operation, storages: Sequence[Any] = (), made: Sequence[Any] = ()) -> None:
         """The operation has made all the allocations since the last."""
@@ -74,12 +86,12 @@ class Allocations:
                 self.outside[id(storage)] = storage
             elif self._limits:
                 self._hold(storage, storage.nbytes(), self._limits)
-        for name in self.peaks if storages else ():
+        for name in self._peaks if storages else ():
             asked, current = (now["requested_bytes"][name][key] for key in ("allocated", "current"))
             results = sum(s.nbytes() for s in set(made) if s.is_cuda and size_class(s.nbytes()) == name)
             temporary = asked - before["requested_bytes"][name]["allocated"] - results
-            self.peaks[name] = max(
-                self.peaks[name], current + temporary - self._start["requested_bytes"][name]["current"]
+            self._peaks[name] = max(
+                self._peaks[name], current + temporary - self._start["requested_bytes"][name]["current"]
             )
             if self._limits and 0 < temporary <= self._limits[size_class(temporary)] // 2:  # this takes their place
                 self._hold(torch.empty(temporary, dtype=torch.uint8, device=self._device), temporary, self._limits)
@@ -115,12 +127,15 @@ class Allocations:
         made = [(entry["addr"], entry["addr"] + entry["size"]) for entry in trace if entry["action"] == "alloc"]
         if len(made) < total:
             raise CaptureError("PyTorch's memory history is on, and too short for a capture; raise its max_entries")
-        segments = (s for s in torch.cuda.memory_snapshot() if s["segment_pool_id"] == pool)
-        own, done = Ranges((s["address"], s["address"] + s["total_size"]) for s in segments), 0
+        own, done = Ranges((s["address"], s["address"] + s["total_size"]) for s in _segments(pool)), 0
         made = made[len(made) - total :]
         for operation, count in self._counts:
             operation.allocated, done = [span for span in made[done:count] if own.meet(*span)], count
         return Ranges(span for span in made if own.meet(*span))
+
+
+def _segments(pool: tuple[int, int]) -> list[Any]:
+    return [segment for segment in torch.cuda.memory_snapshot() if segment["segment_pool_id"] == pool]
 
 
 def _count(statistics: Any) -> int:

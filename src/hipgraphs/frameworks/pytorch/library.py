@@ -53,7 +53,6 @@ class PyTorch(Library):
         self._learners: list[weakref.ref[Any]] = []
         """The leaves to which its backward passes lead."""
         self._draws = self._differentiates = False
-        self._limits: dict[str, int] | None = None
         self._observer: Observer | None = None
         self._seen: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -135,8 +134,10 @@ class PyTorch(Library):
             _grad_enabled() or (None if _inferring() else False),
             _any_autocast() and (torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")),
             torch._C._get_deterministic_algorithms(),
-            self._modules.state(self._differentiates) if self._modules.all else None,
         )
+
+    def state(self) -> Hashable:
+        return self._modules.state(self._differentiates) if self._modules.all else None
 
     def attached(self) -> Any:
         return self._learners and tuple([getattr(leaf(), "grad", None) for leaf in self._learners])
@@ -212,7 +213,7 @@ class PyTorch(Library):
         pool_id = torch.cuda.graph_pool_handle() if pool.state is None else pool.state.pool()
         with torch.cuda.device(self._index):
             self.workspaces = stream.workspaces(self._differentiates)
-            allocations = Allocations(self._device, self._limits if self._lanes and not pool.proving else None)
+            allocations = Allocations(self._device, recording.notes)
             observer = self._observer = Observer(recording, self._device, allocations)
             try:
                 torch.clear_autocast_cache()  # a weight that was cast earlier would be frozen
@@ -228,8 +229,8 @@ class PyTorch(Library):
             recording.kept += graph, pool
             recording.read(graph.raw_cuda_graph())
             self._account(recording, allocations, allocations.assign(pool_id))
-            if pool.proving:
-                self._limits = allocations.limits()
+            if pool.proving and self._lanes:
+                recording.notes = allocations.limits(pool_id)
             if self._new_learners(observer):
                 raise CaptureError("the function gives gradients to other tensors than on its first call")
             if self._draws or observer.may_draw:

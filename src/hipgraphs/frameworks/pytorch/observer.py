@@ -21,6 +21,7 @@ from hipgraphs.frameworks.pytorch.operators import (
     obstacle_before,
     operands,
     operator_of,
+    preparing,
     tensors_in,
 )
 from hipgraphs.frameworks.recording import Recording, first_line, frames, origin_of
@@ -166,7 +167,7 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
             if "captur" in str(error).lower():
                 recording.refuse(origin, first_line(error))
             raise
-        operation = recording.cut(origin, known=operator.known)
+        operation = recording.cut(origin, known=operator.known, preparing=preparing(operator, given))
         self._check(operator, origin, kwargs, given, result)
         inputs = {tensor.untyped_storage() for tensor, _ in given if tensor.layout is torch.strided}
         made = [t for t in tensors_in(result) if t.layout is not torch.strided or t.untyped_storage() not in inputs]

@@ -13,6 +13,7 @@ _DESCRIBED = ("aten", "prims", "inductor", "inductor_prims")
 _STATISTICS = ("running_mean", "running_var")
 _STATES = ("dropout_state", "reserve", "noise", "workspace")
 _SHAPED_BY_DATA = ("nonzero", "masked_select", "bincount", "argwhere", "unique", "_unique")
+_BATCH_NORMS = ("aten.batch_norm", "aten.native_batch_norm", "aten._native_batch_norm_legit_no_training")
 _WAITS = "it needs values from the GPU on the host"
 
 
@@ -61,6 +62,15 @@ def operands(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[tupl
         if name != operator.ignored
         for tensor in tensors_in(value)
     ]
+
+
+def preparing(operator: Operator, given: list[tuple[Any, bool]]) -> str | None:
+    """cuDNN transposes a convolution's weights first. A batch norm that learns nothing converts its statistics."""
+    if any(written for _, written in given):
+        return None
+    if operator.name in ("aten.convolution", "aten.conv2d"):
+        return "nchwToNhwcKernel"
+    return "elementwise_kernel|^memcpy$" if operator.name in _BATCH_NORMS else None
 
 
 def obstacle_before(operator: Operator, args: Any, kwargs: dict[str, Any], on_gpu: list[Any]) -> str | None:
