@@ -111,6 +111,25 @@ def test_training(inside, autocast):
     same(trained(copy.deepcopy(model), hg.graphed), trained(model, lambda function: function))
 
 
+def test_a_compiled_training_step():
+    def losses(model, wrap):
+        optimizer, forward = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9), torch.compile(model)
+
+        def learn(x):
+            optimizer.zero_grad()
+            (loss := forward(x).sum()).backward()
+            optimizer.step()
+            return loss.detach()
+
+        step = wrap(learn)
+        found = [step(torch.full((8, 16), n / 8, device="cuda")) for n in range(CALLS)]
+        assert getattr(step, "hits", 1)
+        return found, model.state_dict()
+
+    model = nn.Sequential(nn.Linear(16, 16), nn.Tanh()).cuda()
+    same(losses(copy.deepcopy(model), hg.graphed), losses(model, lambda function: function))
+
+
 def test_a_result_that_needs_autograd_is_an_error():
     model = nn.Linear(4, 4).cuda()
     with pytest.raises(hg.CaptureError, match="result requires grad"):
@@ -211,6 +230,7 @@ UNCAPTURABLE = {
     "": lambda x: x + torch.tensor([1.0] * 8, device="cuda"),
     "at": lambda x: (x + 1, torch.cuda.synchronize()),
     "aten.repeat_interleave": lambda x: x.repeat_interleave((x > 0).long()),
+    "aten.mul_": lambda x, count=torch.ones(()): x * count.mul_(2),  # noqa: B008
     "aten.add": on_another_stream,
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -178,11 +178,6 @@ class Capture:
         self.build = builder(result[0], places, given, library.array_types)
         self.build_attached = builder(result[1], places, given, library.array_types) if result[1] else None
         self.result_places = [place for place in places.values() if place >= len(staged)]
-
-    def retired(self) -> Self:
-        """Lets go of all that is not needed to compare it with another. Its pool stays, so that the other's differs."""
-        self.stand_ins.clear()
-        return self
 
     def _latest_first(self) -> Iterator[tuple[int, Span]]:
         for number in reversed(range(len(self.operations))):

@@ -204,7 +204,8 @@ class Graphed(Unique):
         if first is None or (difference := drift(first, capture)):
             result = plain.run(list(call.arrays), library.stream())
             if first is None:
-                progress.first = capture.retired()
+                capture.stand_ins.clear()  # its pool stays, so that the second capture has other addresses
+                progress.first = capture
             elif progress.drifted:
                 progress.refused = self._options.fallback
                 self._give_up(CaptureError(f"{self._name} depends on Python state that changes: {difference}"))
@@ -273,6 +274,7 @@ class Graphed(Unique):
         replay, copied, note = tuned(capture, first, call, plain, self._options.lanes)
         if self._options.reuse_outputs:
             replay.reuse_outputs()
+        capture.recording.kept += replay.stand_ins  # until its last launch has ended, on whichever stream
         rebound = [region.name for region in (*capture.inputs, *capture.outputs) if region not in copied]
         given = zip(call.names, call.arrays, strict=True)
         shown = ", ".join(f"{name}={library.show(array)}" for name, array in given if not name.startswith("gradients"))

@@ -43,7 +43,7 @@ class Replay:
             for regions in (inputs, written + outputs)
         )
         self._written = [array for region in capture.inputs if region.written for array in region.arrays]
-        self._stand_ins = [capture.stand_ins[region] for region in inputs]
+        self.stand_ins = [capture.stand_ins[region] for region in inputs]
         self.state = capture.state
         effects = self.state, self.written_inputs, capture.survivors, self._before_launch, self._build_attached
         self.changes_nothing = capture.repeatable and not any(effects)

@@ -6,7 +6,7 @@ import contextlib
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,7 +19,8 @@ _MIB = 1 << 20
 _LARGEST_SMALL = _MIB
 _SEGMENTS = {"small_pool": 2 * _MIB, "large_pool": 20 * _MIB}
 """What the allocator takes from the driver at a time."""
-_USABLE = 0.8
+_USABLE = {"small_pool": 0.75, "large_pool": 0.5}
+"""The rest is lost between blocks."""
 _MOST_HELD = 256 * _MIB
 
 
@@ -38,11 +39,19 @@ def size_class(nbytes: int) -> str:
     return "small_pool" if nbytes <= _LARGEST_SMALL else "large_pool"
 
 
-class Allocations:
-    """Memory that is reused orders its users. So with `held`, that many bytes of the latest are not given back yet."""
+class Budget(NamedTuple):
+    """The bytes that a capture may reserve, those of them for large blocks, and the most that it needs at once."""
 
-    def __init__(self, device: Any, held: dict[str, int] | None) -> None:
-        self._device, self._limits = device, held
+    total: int
+    large: int
+    peaks: dict[str, int]
+
+
+class Allocations:
+    """Memory that is reused orders its users. So the latest is held back, as far as a budget allows."""
+
+    def __init__(self, device: Any, budget: Budget | None) -> None:
+        self._device, self._budget = device, budget
         self._existing = Ranges(blocks(device))
         self.outside: dict[int, Any] = {}
         """The storages that may have been there before."""
@@ -59,20 +68,26 @@ class Allocations:
     def is_captured(self) -> bool:
         return bool(torch.cuda.is_current_stream_capturing())
 
-    def limits(self, pool: tuple[int, int]) -> dict[str, int]:
-        """What a second capture may hold within twice the memory of this one. Each size gets a share by its traffic."""
-        asked, reserved = {}, {}
+    def budget(self, pool: tuple[int, int]) -> Budget:
+        """For a second capture: twice the memory of this one. Each size of block gets a share by its traffic."""
+        asked, reserved = {name: self._grown("requested_bytes", name, "allocated") for name in _SEGMENTS}, {}
         for name, size in _SEGMENTS.items():
-            asked[name] = (
-                self._last["requested_bytes"][name]["allocated"] - self._start["requested_bytes"][name]["allocated"]
-            )
             own = sum(s["total_size"] for s in _segments(pool) if name.startswith(s["segment_type"]))
             reserved[name] = min(own, -(-self._peaks[name] // size) * size)  # the pool may have served other shapes
         total, size = sum(reserved.values()), _SEGMENTS["large_pool"]
-        large = total * asked["large_pool"] // max(1, sum(asked.values())) // size * size
-        more = {"large_pool": large, "small_pool": total - large}
-        free = {name: max(0, reserved[name] - self._peaks[name]) + more[name] for name in _SEGMENTS}
-        return {name: min(int(_USABLE * nbytes), _MOST_HELD) for name, nbytes in free.items()}
+        more = total * asked["large_pool"] // max(1, sum(asked.values())) // size * size
+        return Budget(2 * total, reserved["large_pool"] + more, self._peaks)
+
+    def _grown(self, statistic: str, name: str, key: str = "current") -> int:
+        return int(self._last[statistic][name][key] - self._start[statistic][name][key])
+
+    def _limit(self, name: str) -> int:
+        """Where large blocks have taken more than their share, the small ones get less."""
+        if (budget := self._budget) is None:
+            return 0
+        small = budget.total - max(budget.large, self._grown("reserved_bytes", "large_pool"))
+        room = (budget.large if name == "large_pool" else small) - budget.peaks[name]
+        return min(max(0, int(_USABLE[name] * room)), _MOST_HELD)
 
     def close(self, operation: Operation, storages: Sequence[Any] = (), made: Sequence[Any] = ()) -> None:
         """The operation has made all the allocations since the last."""
@@ -84,24 +99,21 @@ class Allocations:
             start = storage.data_ptr()
             if storage not in made and (self._existing.meet(start, start + 1) or not storage.resizable()):
                 self.outside[id(storage)] = storage
-            elif self._limits:
-                self._hold(storage, storage.nbytes(), self._limits)
+            else:
+                self._hold(storage, storage.nbytes())
         for name in self._peaks if storages else ():
-            asked, current = (now["requested_bytes"][name][key] for key in ("allocated", "current"))
-            results = sum(s.nbytes() for s in set(made) if s.is_cuda and size_class(s.nbytes()) == name)
-            temporary = asked - before["requested_bytes"][name]["allocated"] - results
-            self._peaks[name] = max(
-                self._peaks[name], current + temporary - self._start["requested_bytes"][name]["current"]
-            )
-            if self._limits and 0 < temporary <= self._limits[size_class(temporary)] // 2:  # this takes their place
-                self._hold(torch.empty(temporary, dtype=torch.uint8, device=self._device), temporary, self._limits)
+            asked = now["requested_bytes"][name]["allocated"] - before["requested_bytes"][name]["allocated"]
+            temporary = asked - sum(s.nbytes() for s in set(made) if s.is_cuda and size_class(s.nbytes()) == name)
+            self._peaks[name] = max(self._peaks[name], self._grown("requested_bytes", name) + temporary)
+            if 0 < temporary <= self._limit(size_class(temporary)) // 2:  # this takes the temporaries' place
+                self._hold(torch.empty(temporary, dtype=torch.uint8, device=self._device), temporary)
 
-    def _hold(self, memory: Any, nbytes: int, limits: dict[str, int]) -> None:
+    def _hold(self, memory: Any, nbytes: int) -> None:
         name, nbytes = size_class(nbytes), -(-nbytes // 512) * 512
-        recent = self._recent[name]
+        recent, limit = self._recent[name], self._limit(name)
         self._recent_bytes[name] += nbytes - recent.pop(id(memory), (None, 0))[1]
         recent[id(memory)] = memory, nbytes
-        while self._recent_bytes[name] > limits[name]:
+        while self._recent_bytes[name] > limit:
             self._recent_bytes[name] -= recent.popitem(last=False)[1][1]
 
     @contextlib.contextmanager

@@ -27,7 +27,7 @@ from hipgraphs.runtime import discovery
 from hipgraphs.runtime.capture import gpu_backend
 
 _grad_enabled, _inferring = torch.is_grad_enabled, torch.is_inference_mode_enabled
-_any_autocast = torch._C._is_any_autocast_enabled
+_any_autocast, _deterministic = torch._C._is_any_autocast_enabled, torch._C._get_deterministic_algorithms
 
 
 class PyTorch(Library):
@@ -69,7 +69,7 @@ class PyTorch(Library):
             form = array.shape, array.stride(), array.dtype, address % ALIGNMENT
         except RuntimeError:
             raise CaptureError("an argument is a sparse or nested tensor, which has no strides to go by") from None
-        if array.get_device() != self._index or not array.is_cuda:
+        if array.get_device() != self._index:
             if array.is_cpu and not array.ndim and not array.requires_grad:
                 return form[2], repr(array.item())
             raise CaptureError(f"an argument is a tensor on {array.device}, and the graph is for {self._device}")
@@ -98,8 +98,10 @@ class PyTorch(Library):
     def maker(self, array: Any) -> Callable[[], Any]:
         if array.is_conj() or array.is_neg():
             raise CaptureError("the result is a lazy conjugate or negation; call resolve_conj() or resolve_neg()")
-        like = torch.empty(0, dtype=array.dtype, device=self._device)
-        return functools.partial(like.new_empty_strided, tuple(array.shape), array.stride())
+        form = tuple(array.shape), array.stride()
+        if torch.cuda.current_device() == self._index:  # Inductor's way is quicker, and knows only the current device
+            return functools.partial(torch._C._dynamo.guards._empty_strided_cuda, *form, array.dtype)
+        return functools.partial(torch.empty_strided, *form, dtype=array.dtype, device=self._device)
 
     def viewer(self, array: Any) -> Callable[[Any, int], Any]:
         self.maker(array)
@@ -133,7 +135,8 @@ class PyTorch(Library):
         return (
             _grad_enabled() or (None if _inferring() else False),
             _any_autocast() and (torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")),
-            torch._C._get_deterministic_algorithms(),
+            _deterministic(),
+            torch._C._cuda_getDevice(),
         )
 
     def state(self) -> Hashable:
@@ -230,7 +233,7 @@ class PyTorch(Library):
             recording.read(graph.raw_cuda_graph())
             self._account(recording, allocations, allocations.assign(pool_id))
             if pool.proving and self._lanes:
-                recording.notes = allocations.limits(pool_id)
+                recording.notes = allocations.budget(pool_id)
             if self._new_learners(observer):
                 raise CaptureError("the function gives gradients to other tensors than on its first call")
             if self._draws or observer.may_draw:

@@ -8,7 +8,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -72,7 +71,8 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
             heuristics = sys.modules.get("torch._inductor.runtime.triton_heuristics")
             if heuristics and self._allocations:
                 launch = heuristics.CachingAutotuner.run
-                stack.enter_context(mock.patch.object(heuristics.CachingAutotuner, "run", self._wrapped(launch)))
+                stack.callback(setattr, heuristics.CachingAutotuner, "run", launch)
+                heuristics.CachingAutotuner.run = self._wrapped(launch)
             stack.enter_context(self)
             yield
 
@@ -101,11 +101,11 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
             self._notice(args, kwargs, given)
             self.may_draw |= torch.Tag.nondeterministic_seeded in operator.tags or not operator.known
             origin = origin_of(operator.name)
-            if why := obstacle_before(operator, args, kwargs, [t for t, _ in given if self._is_on_gpu(t)]):
+            if why := obstacle_before(operator, args, [t for t, _ in given if self._is_on_gpu(t)]):
                 self.recording.refuse(origin, why)
             if self._allocations is None:
                 result = call()
-                self._check(operator, origin, kwargs, given, result)
+                self._check(operator, origin, given, result)
                 return result
             return self._record(self._allocations, operator, origin, args, kwargs, given, call)
         finally:
@@ -113,6 +113,9 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
 
     def _is_on_gpu(self, tensor: Any) -> bool:
         return bool(tensor.device.type == self._device.type)
+
+    def _is_on_host(self, tensor: Any) -> bool:
+        return bool(tensor.is_cpu and tensor.layout is torch.strided)
 
     def _notice(self, args: Any, kwargs: Any, given: list[Any]) -> None:
         if (node := torch._C._current_autograd_node()) is not None:
@@ -128,26 +131,19 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
                     break
                 self.modules[id(module)] = module
 
-    def _check(self, operator: Operator, origin: Origin, kwargs: Any, given: list[Any], result: Any) -> None:
+    def _check(self, operator: Operator, origin: Origin, given: list[Any], result: Any) -> None:
         made, refuse = tensors_in(result), self.recording.refuse
         tensors = [*(tensor for tensor, _ in given), *made]
-        on_gpu, on_host = (
-            [t for t in tensors if self._is_on_gpu(t)],
-            [t for t in tensors if _is_on_host(t, self._device)],
-        )
-        if why := obstacle_after(operator, kwargs, on_host, on_gpu):
+        on_gpu, on_host = list(filter(self._is_on_gpu, tensors)), list(filter(self._is_on_host, tensors))
+        if why := obstacle_after(operator, on_host, on_gpu):
             refuse(origin, why)
         for tensor in (tensor for tensor in on_gpu if tensor.device != self._device):
             refuse(origin, f"it uses {tensor.device}, and the graph is for {self._device}")
-        old = [
-            t.untyped_storage() for t, _ in given if _is_on_host(t, self._device) and operator.name != "aten.lift_fresh"
-        ]
-        self._host_made.update(
-            s for t in made if _is_on_host(t, self._device) and (s := t.untyped_storage()) not in old
-        )
-        for tensor, written in given if operator.known and not on_gpu else ():
-            if written and _is_on_host(tensor, self._device) and tensor.untyped_storage() not in self._host_made:
-                refuse(origin, "it changes a tensor on the host, which a graph would not repeat")
+        old = [(tensor.untyped_storage(), written) for tensor, written in given if self._is_on_host(tensor)]
+        new = {tensor.untyped_storage() for tensor in made if self._is_on_host(tensor)}
+        self._host_made |= new if operator.name == "aten.lift_fresh" else new - {storage for storage, _ in old}
+        if operator.known and not on_gpu and any(written and s not in self._host_made for s, written in old):
+            refuse(origin, "it changes a tensor on the host, which a graph would not repeat")
 
     def _record(
         self,
@@ -168,7 +164,7 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
                 recording.refuse(origin, first_line(error))
             raise
         operation = recording.cut(origin, known=operator.known, preparing=preparing(operator, given))
-        self._check(operator, origin, kwargs, given, result)
+        self._check(operator, origin, given, result)
         inputs = {tensor.untyped_storage() for tensor, _ in given if tensor.layout is torch.strided}
         made = [t for t in tensors_in(result) if t.layout is not torch.strided or t.untyped_storage() not in inputs]
         storages, scalars = [], []
@@ -180,9 +176,9 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
             elif tensor.layout is not torch.strided or tensor.ndim:
                 operation.known &= not tensor.numel()
                 recording.kept.append(tensor)
-            elif not written and _is_on_host(tensor, self._device):
+            elif not written and self._is_on_host(tensor):
                 scalars.append(tensor.item())
-        if storages and not allocations.is_captured() and not _is_idle(operator, args, result):
+        if storages and not allocations.is_captured() and not _is_idle(operator, result):
             recording.refuse(origin, "it runs on a stream that does not wait for the function's own")
         numbers = [value for value in flat([args, list(kwargs.values())]) if type(value) in _NUMBERS] + scalars
         operation.values = repr(numbers) if numbers and storages else None
@@ -190,11 +186,7 @@ class Observer(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
-def _is_on_host(tensor: Any, device: Any) -> bool:
-    return bool(tensor.is_cpu and device.type != "cpu" and tensor.layout is torch.strided)
-
-
-def _is_idle(operator: Operator, args: Any, result: Any) -> bool:
+def _is_idle(operator: Operator, result: Any) -> bool:
     """Whether it only allocated, or made a view."""
     views = isinstance(result, torch.Tensor) and result._is_view() and not operator.written
     return views or "empty" in operator.name or operator.name in ("aten.detach", "aten.record_stream")

@@ -73,7 +73,7 @@ def preparing(operator: Operator, given: list[tuple[Any, bool]]) -> str | None:
     return "elementwise_kernel|^memcpy$" if operator.name in _BATCH_NORMS else None
 
 
-def obstacle_before(operator: Operator, args: Any, kwargs: dict[str, Any], on_gpu: list[Any]) -> str | None:
+def obstacle_before(operator: Operator, args: Any, on_gpu: list[Any]) -> str | None:
     """`on_gpu` has the tensors that it was given there."""
     name = operator.name.partition(".")[2]
     if not on_gpu:
@@ -86,7 +86,7 @@ def obstacle_before(operator: Operator, args: Any, kwargs: dict[str, Any], on_gp
     return "it copies from pageable host memory" if name == "lift_fresh" and on_gpu[0].numel() else None
 
 
-def obstacle_after(operator: Operator, kwargs: dict[str, Any], on_host: list[Any], on_gpu: list[Any]) -> str | None:
+def obstacle_after(operator: Operator, on_host: list[Any], on_gpu: list[Any]) -> str | None:
     """Both lists have its results too."""
     if not on_gpu:
         draws = torch.Tag.nondeterministic_seeded in operator.tags
