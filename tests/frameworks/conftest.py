@@ -4,10 +4,5 @@ from tests.runtime.conftest import no_standin_faults  # noqa: F401
 
 
 @pytest.fixture(scope="session")
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture(scope="session")
 def cupy():
     return pytest.importorskip("cupy")

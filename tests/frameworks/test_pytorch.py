@@ -36,6 +36,34 @@ def agrees(function, new_inputs, **options):
     return step
 
 
+ALL_REDUCE = """
+import torch, torch.distributed as dist, hipgraphs as hg
+dist.init_process_group("nccl")
+torch.cuda.set_device(dist.get_rank())
+
+def reduce(x):
+    y, z = x * 2, x.sin()
+    dist.all_reduce(y)
+    dist.all_reduce(z, dist.ReduceOp.AVG, async_op=True).wait()
+    return y + z
+
+step = hg.graphed(reduce)
+for _ in range(6):
+    x = torch.randn(1024, device="cuda")
+    assert torch.equal(step(x), reduce(x))
+assert step.hits == 3
+step.clear()
+dist.destroy_process_group()
+"""
+
+
+def test_an_all_reduce_under_torchrun(tmp_path):
+    (script := tmp_path / "reduce.py").write_text(ALL_REDUCE)
+    ranks = f"--nproc-per-node={min(2, torch.cuda.device_count())}"
+    command = [sys.executable, "-m", "torch.distributed.run", ranks, "--master-addr=127.0.0.1", str(script)]
+    subprocess.run(command, check=True, timeout=100)
+
+
 @pytest.mark.parametrize("number", range(12))
 @torch.no_grad()
 def test_the_twelve_models(number):
@@ -340,31 +368,3 @@ def test_random_programs_with_views_writes_and_aliases(first):
                 outcomes.append((function(seed, *(own[start : start + 16] for start in starts)), own))
             same(*outcomes)
         assert step.hits == 2 and "other results" not in repr(step), step
-
-
-ALL_REDUCE = """
-import torch, torch.distributed as dist, hipgraphs as hg
-dist.init_process_group("nccl")
-torch.cuda.set_device(dist.get_rank())
-
-def reduce(x):
-    y, z = x * 2, x.sin()
-    dist.all_reduce(y)
-    dist.all_reduce(z, dist.ReduceOp.AVG, async_op=True).wait()
-    return y + z
-
-step = hg.graphed(reduce)
-for _ in range(6):
-    x = torch.randn(1024, device="cuda")
-    assert torch.equal(step(x), reduce(x))
-assert step.hits == 3
-step.clear()
-dist.destroy_process_group()
-"""
-
-
-def test_an_all_reduce_under_torchrun(tmp_path):
-    (script := tmp_path / "reduce.py").write_text(ALL_REDUCE)
-    ranks = f"--nproc-per-node={min(2, torch.cuda.device_count())}"
-    command = [sys.executable, "-m", "torch.distributed.run", ranks, "--master-addr=127.0.0.1", str(script)]
-    subprocess.run(command, check=True, timeout=100)

@@ -19,7 +19,7 @@ _MIB = 1 << 20
 _LARGEST_SMALL = _MIB
 _SEGMENTS = {"small_pool": 2 * _MIB, "large_pool": 20 * _MIB}
 """What the allocator takes from the driver at a time."""
-_USABLE = {"small_pool": 0.75, "large_pool": 0.5}
+_USABLE = {"small_pool": 0.6, "large_pool": 0.3}
 """The rest is lost between blocks."""
 _MOST_HELD = 256 * _MIB
 
