@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import os
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
@@ -23,8 +22,8 @@ from hipgraphs.runtime.capture import gpu_backend, read_graph
 from hipgraphs.runtime.device import Device
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = tuple(f"{os.sep}{name}{os.sep}" for name in ("torch", "triton", "cupy", "cupyx", "numpy"))
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
+_LIBRARIES = tuple(f"-packages{os.sep}{name}{os.sep}" for name in ("torch", "triton", "cupy", "cupyx", "numpy"))
+_STANDARD = os.path.dirname(contextlib.__file__) + os.sep
 NOT_ALLOWED = "it did something that the driver does not allow in a capture"
 
 
@@ -130,10 +129,10 @@ def is_program(file: str) -> bool:
     """Whether a source file is the user's or a model's, and not an array library's."""
     return not (
         file.startswith((_PACKAGE, "<frozen", "<attrs"))
-        or (file.startswith(_INSTALLED[0]) and "-packages" not in file)
+        or (file.startswith(_STANDARD) and "-packages" not in file)
         or file.endswith(".pyx")
         or "torchinductor" in file
-        or (file.startswith(_INSTALLED) and any(library in file for library in _LIBRARIES))
+        or any(library in file for library in _LIBRARIES)
     )
 
 
