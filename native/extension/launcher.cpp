@@ -272,9 +272,11 @@ PyCFunction as_method(Function function) {
 
 PyMethodDef methods[] = {
     {"launch", as_method(launch), METH_FASTCALL | METH_KEYWORDS,
-     "launch($self, /, stream=None, **values)\n--\n\nSet any parameters, then start the graph and return at once."},
+     "launch($self, /, stream=None, **values)\n--\n\n"
+     "Set the parameters in `values`, then start the graph on `stream` and return at once. Raises as `set` does."},
     {"set", as_method(set), METH_FASTCALL | METH_KEYWORDS,
-     "set($self, /, **values)\n--\n\nGive parameters the values that later launches use."},
+     "set($self, /, **values)\n--\n\n"
+     "Give parameters `values` for later launches. Raises `GraphError` for an unknown name or an unfit value."},
     {"_set_disarmed", set_disarmed, METH_O},
     {"_connect", connect, METH_VARARGS},
     {"_arm", arm, METH_VARARGS},

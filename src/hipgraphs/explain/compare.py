@@ -27,11 +27,16 @@ _NO_DRIVER = Profile("none", "none", (), lambda _: iter(()))
 
 @attrs.frozen
 class Difference:
-    """`path` and `old_path` are the node in either graph, or None where it is not there; empty is the whole graph.
+    """One way in which two graphs differ.
 
-    For an edge they are its target, and `from_path` is its source: in the old graph if it was removed, else in the
-    new. `rule` is what makes the difference matter. An `echo` only follows from another difference. The `parts` of
-    a difference in order are the places where the driver minds it.
+    `what` is "node added", "node removed", "edge added", "edge removed", "changed" or "order". For the last two,
+    `field` was `old` and is `new`. `effect` is "blocking", "hazardous" or "harmless", and `rule` is what makes the
+    difference matter, or None.
+
+    `path` and `old_path` are the node in either graph, or None where it is not there; empty is the whole graph. For an
+    edge they are its target, and `from_path` is its source: in the old graph if it was removed, else in the new. An
+    `echo` only follows from another difference. The `parts` of a difference in order are the places where the driver
+    minds it.
     """
 
     what: What

@@ -27,7 +27,11 @@ MAX_PRINTED = 50
 
 @attrs.frozen(eq=False, repr=False)
 class Diff:
-    """A sequence of differences, those that block the update first. It is false if the graphs are the same."""
+    """A sequence of `Difference`, those that block the update first. It is false if the graphs are the same.
+
+    `blocking` are those for which the driver refuses, `hazardous` those that it gets wrong, and `harmless` the rest.
+    `verdict` is the driver's on the whole update. It prints as its `text`.
+    """
 
     verdict: Verdict
     differences: tuple[Difference, ...]
@@ -48,7 +52,7 @@ class Diff:
         return tuple(difference for difference in self.differences if difference.effect == effect)
 
     def describe(self, difference: Difference) -> str:
-        """One difference as a line of text."""
+        """`difference` as a line of text."""
         pair, what = self.verdict.comparison, difference.what
         graph, path = (pair.old, difference.old_path) if difference.path is None else (pair.new, difference.path)
         subject = place(graph, path) if path else "the graph"
@@ -62,7 +66,10 @@ class Diff:
         return f"{subject}: {difference.field} {before} -> {after}"
 
     def text(self, limit: int | None = MAX_PRINTED, *, full_names: bool = False) -> str:
-        """The verdict's summary, then at most `limit` lines for each effect. With None, every difference has one."""
+        """The verdict's summary, then at most `limit` lines for each effect. With None, every difference has one.
+
+        With `full_names`, no name or line is shortened.
+        """
         told = Explanation(self.verdict, full_names)
         laid_out = unfitted if full_names else fitted
         grouped = limit is not None and (told.by_cause or told.names.captured)
@@ -116,9 +123,9 @@ class Diff:
 
 
 def diff(old: Graph | Any, new: Graph | Any, driver: str | Profile = "hip", *, priorities: bool = False) -> Diff:
-    """Every difference between two graphs, each marked as blocking, hazardous or harmless for an update.
+    """A `Diff` of every difference from `old` to `new`, each marked as blocking, hazardous or harmless for an update.
 
-    The arguments are those of `check_update`, which stops at the driver's first refusal.
+    `driver`, `priorities` and the errors are as for `check_update`, which stops at the driver's first refusal.
     """
     verdict = check_update(old, new, driver, priorities=priorities)
     return Diff(verdict, differences(verdict))

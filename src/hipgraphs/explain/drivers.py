@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Verdicts(Mapping[str, Verdict]):
-    """Each driver's verdict, by its name. It is true if the update is safe on all."""
+    """Each driver's `Verdict`, by its name. It prints as a table, and is true if the update is `safe` on all."""
 
     def __init__(self, verdicts: Mapping[str, Verdict]) -> None:
         self._verdicts = dict(verdicts)
@@ -55,7 +55,11 @@ def _row(verdict: Verdict) -> tuple[str, str, str, str, str]:
 
 
 def check_all(old: Graph | Any, new: Graph | Any, *, priorities: bool = False) -> Verdicts:
-    """The verdict of every measured driver, and of hip-dev: a mapping by name, which prints as a table."""
+    """The `Verdicts` of CUDA, of each measured version of HIP and of "hip-dev": a mapping that prints as a table.
+
+    `old`, `new`, `priorities` and the errors are as for `check_update`, but `old` is always taken to have been
+    launched.
+    """
     before, after = snapshot_of(old, "old"), snapshot_of(new, "new")
     return Verdicts({name: check_update(before, after, name, priorities=priorities) for name in PROFILES})
 

@@ -30,10 +30,13 @@ def load(
     functions: Mapping[str, Callable[[], object]] | None = None,
     events: Mapping[str, Event] | None = None,
 ) -> Graph:
-    """The graph in a file that `save` wrote, or in a DOT dump from CUDA or HIP. No code is run.
+    """The `Graph` in the file at `path`, which `save` wrote or is a DOT dump from CUDA or HIP. No code is run.
 
     Its buffers are placeholders, for `Graph.bind`. `functions` supplies host nodes' functions and `events` replaces
     events, both by their keys in a saved file.
+
+    Raises `FormatError` if the file is no such graph or is past a limit, `OSError` if it cannot be read, and
+    `ArgumentError` if `functions` or `events` holds something else, or comes with a dump.
     """
     functions, events = functions or {}, events or {}
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
@@ -47,10 +50,12 @@ def load(
 
 
 def save(graph: Graph | Any, path: FilePath, *, standalone: bool = False) -> None:
-    """Write a graph as JSON. The file is replaced whole or not at all, and holds no buffer's contents.
+    """Write `graph` to `path` as JSON. The file is replaced whole or not at all, and holds no buffer's contents.
 
     Files from one process know which buffers they share. With `standalone`, the file is written as if it were the
     process's only one, and is the same byte for byte on every run, which suits a snapshot.
+
+    Raises `FormatError` if the graph is past the format's limits, and `OSError` if the file cannot be written.
     """
     try:
         text = to_json(snapshot_of(graph), Identities(standalone=True) if standalone else PROCESS)

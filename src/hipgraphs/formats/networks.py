@@ -13,7 +13,7 @@ from hipgraphs.graph.snapshot import assemble, snapshot_of
 
 
 def to_networkx(graph: Graph | Any) -> Any:
-    """A `networkx.DiGraph` of creation indices.
+    """`graph` as a `networkx.DiGraph` of creation indices. Raises `ImportError` without networkx.
 
     Nodes have `op`, `kind`, `name`, `origin`, `turns` and `order`; edges have `kind` and `order`.
     """
@@ -30,7 +30,11 @@ def to_networkx(graph: Graph | Any) -> Any:
 
 
 def from_networkx(digraph: Any) -> Graph:
-    """The reverse of `to_networkx`. A node or edge with no `order` comes last, and a node with no `op` is empty."""
+    """`digraph` as a `Graph`: the reverse of `to_networkx`.
+
+    A node or edge with no `order` comes last, and a node with no `op` is empty. Raises `ArgumentError` if it is no
+    `networkx.DiGraph` or a node's `op` or `name` has the wrong type, and `GraphError` if it has a cycle.
+    """
     import networkx
 
     if not isinstance(digraph, networkx.DiGraph):

@@ -41,10 +41,15 @@ Size = int | Expression
 
 
 class Graph:
-    """Nodes and edges in order, as plain data.
+    """Nodes and edges in order, as plain data, for the GPU whose ordinal is `device`.
 
-    Every node takes `name=` and `after=`. With `after` left out, edges follow from the bytes that nodes read
-    and write; `after=[a, b]` gives exactly those, in that order; `after=()` makes a root.
+    Every node takes `name=` and `after=`. With `after` left out, edges follow from the bytes that nodes read and write;
+    `after=[a, b]` gives exactly those, in that order; `after=()` makes a root. Where a method takes a node, its name
+    serves too; where it takes a buffer, so does another library's array. `graph[key]` is the node with that name or
+    index.
+
+    A method that adds a node raises `GraphError` for a value that no driver could run, a closed buffer, a node of
+    another graph, or a graph that is full or closed, and `ArgumentError` for a wrong type. Then nothing is added.
     """
 
     def __init__(self, *, device: int = 0) -> None:
@@ -113,10 +118,12 @@ class Graph:
 
     @property
     def nodes(self) -> Sequence[Node]:
+        """A new list of the nodes, in creation order."""
         return list(self._nodes)
 
     @property
     def edges(self) -> Sequence[tuple[Node, Node]]:
+        """A new list of the edges as (source, target), in creation order."""
         nodes = self._nodes
         return [(nodes[source], nodes[target]) for source, target in zip(self._sources, self._targets, strict=True)]
 
@@ -131,6 +138,7 @@ class Graph:
         return self._nodes[key] if isinstance(key, int) else only_match(self._names.get(key, []), key)
 
     def copy(self) -> Self:
+        """A graph with new nodes that do the same, on the same memory. Raises `GraphError` if this one is closed."""
         return self.from_snapshot(self.snapshot())
 
     __copy__ = copy
@@ -151,7 +159,16 @@ class Graph:
         after: After = None,
         name: str | None = None,
     ) -> Node:
-        """Launch `kernel`. A const pointer reads its whole buffer; any other also writes it."""
+        """Add and return a node, placed by `after` and called `name`, that launches `kernel` with `args`.
+
+        An argument is a buffer, a number or a `Param`. A const pointer reads its whole buffer; any other also writes
+        it. `grid` counts blocks and `block` threads, each as one to three sizes; the grid's may follow a ranged
+        `Param`. `shared` is the bytes of dynamic shared memory. `cooperative` lets the whole grid synchronize,
+        `priority` is the driver's priority for the node, and `cluster` is the size of a cluster of blocks.
+
+        Raises `ArgumentError` if the arguments do not fit the signature in number or type, and `GraphError` for a size
+        past the drivers' limits or the kernel's launch bounds, or a cluster that does not divide the grid.
+        """
         try:
             op = kernel_launch(kernel, args, launch_config(grid, block, shared, cooperative, priority, cluster))
         except GraphError as error:
@@ -169,7 +186,13 @@ class Graph:
         after: After = None,
         name: str | None = None,
     ) -> Node:
-        """Set elements of `dst`. Width is in elements and pitch in bytes; left out, they come from the view."""
+        """Add and return a node, placed by `after` and called `name`, that sets elements of `dst` to `value`.
+
+        It sets `height` rows of `width` elements, `pitch` bytes apart. Left out, these come from the view.
+
+        Raises `GraphError` if `dst` is pageable, read-only, too small or strided in a way that no memset fits, or if
+        `value` is out of the dtype's range or is no repeated pattern of at most 4 bytes.
+        """
         return self._add_new(Memset, after, name, dst, value, width, height, pitch)
 
     def memcpy(
@@ -184,11 +207,18 @@ class Graph:
         after: After = None,
         name: str | None = None,
     ) -> Node:
-        """Copy bytes. Left out, the geometry comes from the views, in up to three dimensions."""
+        """Add and return a node, placed by `after` and called `name`, that copies bytes from `src` to `dst`.
+
+        It copies `height` rows of `width` bytes, which are `src_pitch` and `dst_pitch` bytes apart. Left out, the
+        geometry comes from the views, in up to three dimensions.
+
+        Raises `GraphError` if the two overlap, differ in size with no `width`, are too small or are strided in a way
+        that no copy fits, or if `dst` is read-only.
+        """
         return self._add_new(Memcpy, after, name, dst, src, width, height, dst_pitch, src_pitch)
 
     def empty(self, *, after: After = None, name: str | None = None) -> Node:
-        """Do nothing: a place for edges to meet."""
+        """Add and return a node, placed by `after` and called `name`, that does nothing: a place for edges to meet."""
         return self._add_new(Empty, after, name)
 
     def host(
@@ -200,17 +230,26 @@ class Graph:
         after: After = None,
         name: str | None = None,
     ) -> Node:
-        """Call `fn()` on a driver thread. Unless told which buffers it touches, inference assumes all."""
+        """Add and return a node, placed by `after` and called `name`, that calls `fn()` on a driver thread.
+
+        `reads` and `writes` are each a buffer or a list of them. With neither, inference assumes that it touches all.
+        Raises `ArgumentError` if `fn` is not callable. If it raises, the next wait raises `CallbackError`.
+        """
         return self._add_new(HostCall, after, name, fn, reads, writes)
 
     def record(self, event: Event, *, after: After = None, name: str | None = None) -> Node:
+        """Add and return a node, placed by `after` and called `name`, that records `event`."""
         return self._add_new(EventRecord, after, name, event)
 
     def wait(self, event: Event, *, after: After = None, name: str | None = None) -> Node:
+        """Add and return a node, placed by `after` and called `name`, that waits for the latest record of `event`."""
         return self._add_new(EventWait, after, name, event)
 
     def child(self, graph: Graph, *, after: After = None, name: str | None = None) -> Node:
-        """Run `graph`, as it is now, as one node."""
+        """Add and return a node, placed by `after` and called `name`, that runs `graph` as it is now.
+
+        Raises `GraphError` if that holds conditional, alloc or free nodes, or is nested too deep.
+        """
         return self._add_new(Child, after, name, graph)
 
     def if_(
@@ -222,21 +261,36 @@ class Graph:
         after: After = None,
         name: str | None = None,
     ) -> Node:
-        """Run `then` if the one integer in `flag` is not zero at that point, and `otherwise` if it is."""
+        """Add a branch: run `then` if the one integer in `flag` is not zero at that point, and `otherwise` if it is.
+
+        That is two nodes: a kernel, placed by `after`, that reads the flag, and the conditional node, which is called
+        `name` and returned. Raises `ArgumentError` unless `flag` is one integer or bool that the GPU can read, and
+        `GraphError` if a body holds host, event, alloc or free nodes.
+        """
         return self._add_conditional("if", flag, [then] if otherwise is None else [then, otherwise], 0, after, name)
 
     def while_(self, flag: Any, body: Graph, *, limit: int, after: After = None, name: str | None = None) -> Node:
-        """Run `body` while the one integer in `flag` is not zero, at most `limit` times."""
+        """Add a loop: run `body` while the one integer in `flag` is not zero, at most `limit` times.
+
+        `after`, `name`, the node that is returned and the errors are as for `if_`.
+        """
         return self._add_conditional("while", flag, [body], limit, after, name)
 
     def switch(self, index: Any, cases: Sequence[Graph], *, after: After = None, name: str | None = None) -> Node:
-        """Run the case that the one integer in `index` numbers, or none if there is no such case."""
+        """Add a choice: run the graph in `cases` that the one integer in `index` numbers, or none if it numbers none.
+
+        `after`, `name`, the node that is returned and the errors are as for `if_`. No cases at all is a `GraphError`.
+        """
         return self._add_conditional("switch", index, cases, 0, after, name)
 
     def alloc(
         self, shape: int | Shape, dtype: DTypeLike = "uint8", *, after: After = None, name: str | None = None
     ) -> Buffer:
-        """Add an allocation node, and return its scratch memory, which lasts until `free`."""
+        """Add an allocation node, placed by `after` and called `name`, and return its scratch memory.
+
+        That is a buffer of `shape` and `dtype`, which only nodes can use, and which lasts until `free`. Raises
+        `GraphError` if the shape is empty.
+        """
         try:
             shape, dtype = as_shape(shape), as_dtype(dtype)
             if 0 in shape:
@@ -249,6 +303,10 @@ class Graph:
         return buffer
 
     def free(self, buffer: Buffer, *, after: After = None, name: str | None = None) -> Node:
+        """Add and return a node, placed by `after` and called `name`, that frees the scratch memory of `buffer`.
+
+        Raises `ArgumentError` unless the buffer came from `alloc`.
+        """
         return self._add_new(Free, after, name, buffer)
 
     def _add_new(self, op_type: type[Op], after: After, name: str | None, *arguments: Any) -> Node:
@@ -278,35 +336,50 @@ class Graph:
         return placeholders_of(self.snapshot())
 
     def bind(self, buffers: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> Self:
-        """A copy with other memory in place of some. Each key is an array that it uses, or a placeholder's name."""
+        """A copy with other memory in place of some.
+
+        `buffers` is a mapping, or pairs, from an array that the graph uses, or a placeholder's name, to the new array.
+        Raises `GraphError` if the graph does not use a key, if a new array's size, dtype, strides or alignment do not
+        fit, or if it would make nodes race. Gives a `CaptureWarning` where a captured word may or may not be a use.
+        """
         return self.from_snapshot(bound(self.snapshot(), buffers))
 
     def parameterize(self, second: Any = None, /, **arrays: Any) -> Self:
-        """A copy in which every use of each array, inside captured kernels' structs too, is the parameter of its name.
+        """A copy in which every use of each of `arrays`, inside captured structs too, is the parameter of its name.
 
         A word can look like a pointer by chance. To prove the uses, give a `second` capture of the same work with the
         arrays elsewhere, and each array as a pair: the one of this graph, and the one of that.
+
+        Raises `GraphError` if the graph does not use an array, if a name or an array is a parameter already, or if
+        `second` does other work or has an array at the same address. Warns as `bind` does.
         """
         other = None if second is None else snapshot_of(second, "the second capture")
         return self.from_snapshot(parameterized(self.snapshot(), arrays, other))
 
     def uses(self, array: Any) -> list[Use]:
-        """Every place where the graph refers to an array, or to the buffer parameter with this name."""
+        """A `Use` for every place where the graph refers to `array`, which may be a buffer parameter's name.
+
+        Raises `GraphError` if there is no such parameter, or if a node's buffer lies only partly in the array.
+        """
         return uses_of(self.snapshot(), array)
 
     def _repr_svg_(self) -> str:
         return str(hooks.draw(self).svg)
 
     def instantiate(self, device: Device | None = None, *, priorities: bool = False) -> Executable:
-        """Make the graph, as it is now, ready to launch on `device`, by default the one that holds its memory.
+        """An `Executable` of the graph as it is now, on `device`, by default the one that holds its memory.
 
         CUDA heeds kernels' priorities only with `priorities`, and then no update can change them.
+
+        Raises `GraphError` if the graph cannot run there, as when it uses a placeholder, or memory that is closed,
+        freed or another device's; `CompileError` if a kernel does not compile; and `DeviceError` if the driver fails.
+        Gives a `PerformanceWarning` for a very wide graph, and a `CaptureWarning` for what may be a stale pointer.
         """
         executable: Executable = hooks.instantiate(self, device, priorities=priorities)
         return executable
 
     def add(self, op: Op, after: After = None, name: str | None = None) -> Node:
-        """Add a node that does `op`. Nothing changes if this raises."""
+        """Add and return a node, placed by `after` and called `name`, that does `op`, which is another node's `.op`."""
         nodes = self._nodes
         index = len(nodes)
         try:
@@ -418,9 +491,11 @@ class Graph:
         self._params |= changed
 
     def add_edge(self, source: Node | str, target: Node | str, *, kind: str = "default") -> None:
-        """Make `target` wait for `source`. A "programmatic" edge joins two kernels, on CUDA only.
+        """Make `target` wait for `source`.
 
-        A default edge takes the place of one of another kind.
+        An edge whose `kind` is "programmatic", "programmatic-at-launch" or "launch-completion" joins two kernels, on
+        CUDA only. A default edge takes the place of one of another kind. Raises `GraphError` if a node or the kind is
+        unknown, if the edge is there already, or if it would make a cycle.
         """
         edge = a, b = self._index_of(source), self._index_of(target)
         first, second = self._nodes[a], self._nodes[b]
@@ -448,9 +523,14 @@ class Graph:
         self._snapshot = None
 
     def edge_kind(self, source: Node | str, target: Node | str) -> str:
+        """The kind of the edge from `source` to `target`, as `add_edge` names it; "default" too if there is no edge.
+
+        Raises `GraphError` for a node that is not in the graph.
+        """
         return self._edge_kinds.get((self._index_of(source), self._index_of(target)), "default")
 
     def remove_edge(self, source: Node | str, target: Node | str) -> None:
+        """Remove the edge from `source` to `target`. Raises `GraphError` if there is none."""
         edge = self._index_of(source), self._index_of(target)
         try:
             at = list(zip(self._sources, self._targets, strict=True)).index(edge)
@@ -461,7 +541,10 @@ class Graph:
         self._forget_derived()
 
     def remove(self, *nodes: Node | str) -> None:
-        """Remove nodes and their edges. As in the drivers, no edge is added in their place."""
+        """Remove `nodes` and their edges. As in the drivers, no edge is added in their place.
+
+        Later nodes' indices move down. Raises `GraphError`, and removes none, if one is not in the graph.
+        """
         gone = {self._index_of(node) for node in nodes}
         self._room += sum(_inner_nodes(self._nodes[index].op) for index in gone)
         self._nodes = [node for node in self._nodes if node.index not in gone]
@@ -484,9 +567,13 @@ class Graph:
                 self._names.setdefault(node.name, []).append(node)
 
     def change(self, node: Node | str, /, **changes: Any) -> None:
-        """Give a node other values for the arguments that it was added with.
+        """Give `node` other values for the arguments that it was added with.
 
-        Its edges stay. If its new memory needs more of them, the graph cannot be run until they are added.
+        `changes` names them. For a kernel it may also name one of the kernel's arguments, or give several as
+        `args={key: value}`, by name, by position, or by (argument, byte offset, dtype) for a member of a struct.
+
+        The node's edges stay. If its new memory needs more of them, the graph cannot be run until they are added.
+        Raises `GraphError` for an unknown node, `ArgumentError` for an unknown field, and what adding the node would.
         """
         target = self._nodes[self._index_of(node)]
         try:

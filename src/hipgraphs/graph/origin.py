@@ -13,7 +13,8 @@ from hipgraphs.errors import ArgumentError
 class Origin:
     """The framework's `operator` that made a node, and the `file`, `line` and `function` that called it.
 
-    Any may be None. Assign one to `Node.origin`, and verdicts, diffs and pictures show it. No driver sees it.
+    Any may be None. Assign one to `Node.origin`, and verdicts, diffs and pictures show it. No driver sees it. Raises
+    `ArgumentError` unless the line is an int and the others are strings.
     """
 
     operator: str | None = None

@@ -61,10 +61,13 @@ class Expression:
 
 
 class Param(Expression):
-    """A scalar or buffer that a launch can set by name.
+    """A number or buffer that a launch can set by `name`. Until one does, it is `value`.
 
-    An integer with `range=(lowest, highest)` can also size grids, copies and memsets, alone or through
-    `+`, `-`, `*` and `//`.
+    An integer with a `range` of (lowest, highest) can also size grids, copies and memsets, alone or through `+`, `-`,
+    `*` and `//`.
+
+    Raises `GraphError` if the name is "stream" or no identifier, or the value is outside the range, and `ArgumentError`
+    if the value is neither a number nor a buffer, or has a range and is no integer.
     """
 
     __slots__ = ("alignment", "name", "range")

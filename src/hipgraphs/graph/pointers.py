@@ -23,7 +23,11 @@ _LOWEST_POINTER, _HIGHEST_POINTER = 1 << 32, 1 << 57
 
 
 class Use(NamedTuple):
-    """`node` refers to `address`, at byte `offset` of its argument or field `where`."""
+    """`node` refers to `address`, at byte `offset` of its argument or field `where`.
+
+    `path` is the node's creation indices, through child graphs. `certain` is false for a word of a captured kernel's
+    arguments that only looks like a pointer.
+    """
 
     node: Node
     path: Path

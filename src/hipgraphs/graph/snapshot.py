@@ -37,9 +37,11 @@ EDGE_KINDS = {
 
 
 class Node:
-    """A node of one graph. `index` is its place in creation order, and `origin`, if set, where it came from.
+    """A node of one graph, made by that graph.
 
-    After `optimize`, `turns` has its place in the order that the graph was written in; a fused node has one a piece.
+    `name` is the one that it was given, or None. `index` is its place in creation order, and `origin`, if set, where it
+    came from. `op` is what it does, for `Graph.add`. After `optimize`, `turns` has its place in the order that the
+    graph was written in; a fused node has one a piece.
     """
 
     __slots__ = ("__weakref__", "index", "name", "op", "origin", "turns")
@@ -55,6 +57,7 @@ class Node:
 
     @property
     def kind(self) -> str:
+        """The driver's type of node, such as "kernel", "memcpy", "child" or "conditional"."""
         return self.op.kind
 
     def __repr__(self) -> str:

@@ -26,12 +26,15 @@ _PTX_VERSION = re.compile(rb"^[ \t]*+\.version[ \t]+\d", re.MULTILINE)
 
 
 class Kernel:
-    """A `__global__` function. It is compiled when a device first needs it.
+    """The `__global__` function `name` in the C++ text `source`. It is compiled when a device first needs it.
 
-    `name` may be qualified ("ns::axpy") or name a template's instance ("scale<float>"). The signature is read
-    from the declaration; where it cannot be, state it as a C parameter list, or as a list of such strings and
-    NumPy dtypes. `options` go to the compiler. `max_threads` is the largest block, if the source does not give
-    it as a plain number in `__launch_bounds__`.
+    `name` may be qualified ("ns::axpy") or name a template's instance ("scale<float>"). The signature is read from the
+    declaration; where it cannot be, state `signature` as a C parameter list, or as a list of such strings and NumPy
+    dtypes. `options` go to the compiler. `max_threads` is the largest block, if the source does not give it as a plain
+    number in `__launch_bounds__`.
+
+    Raises `GraphError` if the name is malformed or the signature cannot be read, and `ArgumentError` for a wrong type.
+    Source that does not compile raises `CompileError` later, from the call that needs it.
     """
 
     __slots__ = (
@@ -84,8 +87,12 @@ class Kernel:
     ) -> Kernel:
         """A kernel in an AMD code object or offload bundle, or in a cubin, fatbin or PTX.
 
-        `name` is the symbol: the mangled name, unless the kernel is `extern "C"`. The signature is held to the
-        binary's own layout when a device loads it.
+        `data_or_path` is the bytes, PTX text or a file's path. `name` is the symbol: the mangled name, unless the
+        kernel is `extern "C"`. `signature` and `max_threads` are as for `Kernel`. The signature is held to the binary's
+        own layout when a device loads it.
+
+        Raises `GraphError` if the data is none of these or the name or signature is malformed, and `OSError` if the
+        file cannot be read.
         """
         _check_name(name, _SYMBOL, '"axpy" or "_Z4axpyPfPKffi"')
         bound = None if max_threads is None else _thread_count(max_threads)

@@ -29,7 +29,12 @@ PLACEHOLDER_PITCH_ALIGNMENT = 512
 
 
 class Buffer:
-    """A view of an allocation, indexed like a NumPy array. Made by a device or by `placeholder`."""
+    """A view of an allocation, indexed like a NumPy array by ints and slices. Made by a device or by `placeholder`.
+
+    `shape`, `dtype` and `strides`, in bytes, are as in NumPy. `address` is that of the first element. `contiguous` is
+    whether the elements lie in C order with no gaps. Other libraries take a buffer with no copy, through DLPack and the
+    array interfaces.
+    """
 
     __slots__ = (
         "__weakref__", "address", "allocation", "contiguous", "dtype", "end", "lent", "pointee", "shape", "start",
@@ -62,18 +67,22 @@ class Buffer:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes of the elements, without any gaps between them."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def space(self) -> Space:
+        """Where the memory is: "device", "pinned", "pageable" or "managed"."""
         return self.allocation.space
 
     @property
@@ -94,7 +103,10 @@ class Buffer:
         return Buffer(self.allocation, self.offset + offset, shape, self.dtype, strides)
 
     def view(self, dtype: DTypeLike) -> Buffer:
-        """The same bytes as another type. The last axis grows or shrinks to fit."""
+        """A view of the same bytes as `dtype`. The last axis grows or shrinks to fit.
+
+        Raises `GraphError` if it must, and is not contiguous or is no whole number of the new elements.
+        """
         dtype = as_dtype(dtype)
         if dtype.itemsize == self.dtype.itemsize:
             return Buffer(self.allocation, self.offset, self.shape, dtype, self.strides)
@@ -107,7 +119,10 @@ class Buffer:
         return Buffer(self.allocation, self.offset, shape, dtype, strides)
 
     def reshape(self, *shape: Any) -> Buffer:
-        """The same elements in another shape. Never a copy."""
+        """A view of the same elements in `shape`, given as a tuple or as several sizes, of which one may be -1.
+
+        Raises `GraphError` if the number of elements differs, or if it would take a copy.
+        """
         wanted = as_shape(shape[0] if len(shape) == 1 else shape, self.size)
         if math.prod(wanted) != self.size:
             raise GraphError(f"{self} has {self.size} elements, which do not make the shape {shape}")
@@ -119,6 +134,7 @@ class Buffer:
         return Buffer(self.allocation, self.offset, wanted, self.dtype, strides)
 
     def transpose(self, *axes: Any) -> Buffer:
+        """A view with the `axes` in this order, by default reversed. Raises `GraphError` unless each comes once."""
         order = list(axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes)
         order = order or list(range(self.ndim))[::-1]
         if sorted(order) != list(range(self.ndim)):
@@ -127,12 +143,16 @@ class Buffer:
         return Buffer(self.allocation, self.offset, shape, self.dtype, strides)
 
     def span(self) -> Buffer:
-        """All from the lowest element to the highest, gaps included, for kernels that take strides."""
+        """A 1D view from the lowest element to the highest, gaps included, for kernels that take strides."""
         count = (self.end - self.start) // self.dtype.itemsize
         return Buffer(self.allocation, self.start - self.allocation.address, (count,), self.dtype)
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """The contents once launched work has finished: a copy of device memory, a view of any other."""
+        """The contents once launched work has finished: a copy of device memory, a view of any other.
+
+        Raises `GraphError` if the buffer is closed, is a placeholder or scratch, or is on a GPU that no open device
+        reaches. It waits, so it also raises what `Device.synchronize` does.
+        """
         allocation = self.readable()
         if allocation.home is not None:
             allocation.home.settle()
@@ -148,7 +168,11 @@ class Buffer:
         return array if self.contiguous else array.copy()
 
     def write(self, values: ArrayLike) -> None:
-        """Store host values, broadcast to this shape, once launched work has finished."""
+        """Store `values` from the host, broadcast to this shape, once launched work has finished.
+
+        Raises `ArgumentError` if they make no array of this dtype, `GraphError` if they do not broadcast or the buffer
+        is read-only, and what `numpy` does.
+        """
         allocation = self.readable()
         if allocation.readonly:
             raise GraphError(f"{self} is read-only")
@@ -279,7 +303,11 @@ def placeholder(
     pitched: bool = False,
     name: str | None = None,
 ) -> Buffer:
-    """A buffer with no memory, for modelling. `Graph.bind` puts real memory in its place."""
+    """A buffer of `shape` and `dtype` with no memory, for modelling. `Graph.bind` puts real memory in its place.
+
+    It stands for memory in `space` on the GPU whose ordinal is `device`, with padded rows if `pitched`. `name` is for
+    messages and for `Graph.bind`. Raises `GraphError` for the requests that `Device.empty` does.
+    """
     shape, dtype = as_shape(shape), as_dtype(dtype)
     nbytes = math.prod(shape) * dtype.itemsize
     rows = pitched_rows(shape, dtype, space) if pitched else None

@@ -38,10 +38,14 @@ def elementwise(
     name: str | None = None,
     **operands: Any,
 ) -> Node:
-    """Add one kernel node that stores in `out` what NumPy would compute for `expression`.
+    """Add to `graph`, and return, one kernel node that stores in `out` what NumPy would compute for `expression`.
 
-    Each name in the expression is a keyword here: a buffer that broadcasts to `out`, a number, or a `Param` of
-    either. With `rows`, which may follow a ranged `Param`, only `out[:rows]` is computed.
+    Each name in the expression is one of `operands`: a buffer that broadcasts to `out`, a number, or a `Param` of
+    either. With `rows`, which may follow a ranged `Param`, only `out[:rows]` is computed. `after` and `name` are as for
+    any node.
+
+    Raises `ArgumentError` for an operand that is missing, unused or pageable, or for dtypes that do not fit, and
+    `GraphError` for an expression that it cannot take, or an operand that does not broadcast or partly overlaps `out`.
     """
     with blaming(f"elementwise {reprlib.repr(name or expression)}"):
         check_graph(graph)

@@ -34,9 +34,10 @@ Offsets = np.ndarray[Any, np.dtype[np.int64]]
 
 
 def pack_offsets(tensors: Iterable[Any], *, alignment: int = 16) -> Offsets:
-    """Each tensor's (begin, end) in the packed buffer, in elements. The last end is that buffer's size.
+    """An array with the (begin, end) of each of `tensors` in the packed buffer, in elements. The last end is its size.
 
-    Each begins at a multiple of `alignment`, which is in bytes and a power of two.
+    Each begins at a multiple of `alignment`, in bytes. Raises `GraphError` if that is no power of two or there are no
+    tensors, and `ArgumentError` if their dtypes differ.
     """
     buffers = []
     for number, tensor in enumerate(_listed(tensors)):
@@ -68,7 +69,12 @@ def pack(
     after: After = None,
     name: str | None = None,
 ) -> Node:
-    """Add one node that lays `tensors` in `packed` as `pack_offsets` says, and zeroes the gaps between them."""
+    """Add to `graph`, and return, one node that lays `tensors` in `packed` and zeroes the gaps between them.
+
+    Their places are those that `pack_offsets` gives for `alignment`. `after` and `name` are as for any node. Raises as
+    `pack_offsets` does; `ArgumentError` for pageable memory, or if `packed` has another dtype; and `GraphError` if a
+    buffer is not contiguous, or `packed` is too small or overlaps a tensor.
+    """
     return _add("pack", graph, packed, tensors, alignment, after, name)
 
 
@@ -81,7 +87,10 @@ def unpack(
     after: After = None,
     name: str | None = None,
 ) -> Node:
-    """Add one node that fills `tensors` from their places in `packed`."""
+    """Add to `graph`, and return, one node that fills `tensors` from their places in `packed`.
+
+    `alignment`, `after`, `name` and the errors are as for `pack`. Tensors that overlap each other raise `GraphError`.
+    """
     return _add("unpack", graph, packed, tensors, alignment, after, name)
 
 

@@ -32,12 +32,14 @@ def optimize(
 ) -> Graph:
     """A graph with the same results that runs faster. `graph` is not changed.
 
-    Redundant edges and empty nodes go, copies and memsets that run side by side become kernels if `fuse`, and a
-    wide graph is folded into `lanes` chains, unless that is None. Nodes with a name or a parameter are kept.
-    Graphs that could update each other on `driver` still can; so can graphs built in one order, on any driver.
+    Redundant edges and empty nodes go, copies and memsets that run side by side become kernels if `fuse`, and a wide
+    graph is folded into `lanes` chains, unless that is None. Nodes with a name or a parameter are kept. Graphs that
+    could update each other on `driver` still can; so can graphs built in one order, on any driver.
 
     `loosen` first drops the edges of a chain that no read or write needs. It trusts that kernels touch only their
     pointer arguments, and its results can update each other only if the graphs' buffers overlap alike.
+
+    Raises `GraphError` for an unknown driver, `lanes` out of range, or a changed node that lacks an edge that it needs.
     """
     lanes = None if lanes is None else as_int("lanes", lanes, 1, MAX_LANES)
     passes = _Passes(lanes, fuse, loosen, find_profile(driver).vendor)

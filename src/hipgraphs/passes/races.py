@@ -20,10 +20,11 @@ from hipgraphs.memory.ranges import Access
 
 @attrs.frozen(eq=False, repr=False)
 class Race:
-    """`first` and `second` can run at once, and one or both write bytes `start` to `end` of `buffer`.
+    """The nodes `first` and `second` can run at once, and one or both write bytes `start` to `end` of `buffer`.
 
-    `buffer` is the whole allocation, as bytes. `edge` puts the two in order: it joins them, or the nodes that hold
-    them. `paths`, `edge_paths` and `writes` each have an item for either side.
+    `buffer` is the whole allocation, as bytes. `edge`, given to `Graph.add_edge`, puts the two in order: it joins them,
+    or the nodes that hold them. `paths` and `edge_paths` have the creation indices of either side, through child
+    graphs, and `writes` whether each writes.
     """
 
     graph: Snapshot
@@ -69,10 +70,11 @@ class Race:
 
 
 def find_races(graph: Any, *, limit: int | None = 100) -> list[Race]:
-    """Pairs of unordered nodes that touch the same bytes, where at least one writes; the first `limit` of them.
+    """A `Race` for each pair of unordered nodes of `graph` that touch the same bytes, where at least one writes.
 
-    Adding every race's `edge` leaves no race. A pair is left out if the edges of others would order it, so n
-    unordered writers give n - 1 races. Nodes that could touch anything, such as events, are not reported.
+    The list ends after `limit` of them, unless that is None. Adding every race's `edge` leaves no race. A pair is left
+    out if the edges of others would order it, so n unordered writers give n - 1 races. Nodes that could touch anything,
+    such as events, are not reported. Raises `ArgumentError` for what is no graph, and `GraphError` for a limit below 1.
     """
     snapshot = snapshot_of(graph)
     most = None if limit is None else as_int("limit", limit, 1, 2**63 - 1)

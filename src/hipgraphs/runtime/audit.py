@@ -29,9 +29,11 @@ _MAX_LISTED = 3
 
 
 class Block(NamedTuple):
-    """Memory that a graph refers to. `nbytes` is 0 where nobody knows its extent.
+    """The `nbytes` of memory at `address` that a graph refers to. `nbytes` is 0 where nobody knows its extent.
 
-    It is "owned" if the graph keeps it, "live" if another does, "freed", or plain "host" memory that nothing keeps.
+    Its `state` is "owned" if the graph keeps it, "live" if another does, "freed", or plain "host" memory that nothing
+    keeps. `uses` has a `Use` for each place that refers to it, and `nodes` the nodes of those. `certain` is false if
+    only words that look like pointers refer to it.
     """
 
     address: int
@@ -56,7 +58,11 @@ class Block(NamedTuple):
 
 
 def audit(graph: Graph | Any, device: Device | None = None) -> list[Block]:
-    """Each allocation that a graph refers to, with its nodes and its state. Freed memory comes first."""
+    """A `Block` for each allocation that `graph` refers to, with its nodes and its state. Freed memory comes first.
+
+    For a captured graph the driver of `device` is asked, by default the one that holds its memory or captured it. That
+    raises `DeviceError` if it is the CPU device.
+    """
     snapshot, found = snapshot_of(graph), dict[Verdict, list[Use]]()
     backend = gpu_backend(discovery.device_for(snapshot, device)) if snapshot.captures else None
     uses = sorted(chain(buffer_uses(snapshot), word_uses(snapshot, could_be_pointers)), key=lambda use: use.path)

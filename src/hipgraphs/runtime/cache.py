@@ -24,9 +24,11 @@ _EVICTIONS_REMEMBERED = 1024
 
 @attrs.frozen
 class CacheStats:
-    """Each lease is a hit, a miss or a renewal: a match that had to be made anew, as HIP's leak makes necessary.
+    """What a cache has counted. Each lease is a hit, a miss or a renewal.
 
-    `reasons` counts the misses: "empty", "in use", "evicted", or what differed from the nearest graph in the cache.
+    `hits` instantiated nothing, and `misses` found no match. `renewals` are matches that had to be made anew, as HIP's
+    leak makes necessary. `evictions` are the executables that were closed for room. `reasons` counts the misses by
+    cause: "empty", "in use", "evicted", or what differed from the nearest graph in the cache.
     """
 
     hits: int
@@ -65,7 +67,11 @@ def _key_of(graph: Snapshot, device: Device) -> Key:
 
 
 class ExecutableCache:
-    """At most `capacity` idle executables on `device`. The one that has been idle longest goes first."""
+    """At most `capacity` idle executables on `device`. The one that has been idle longest goes first.
+
+    `priorities` is as for `Graph.instantiate`. Raises `ArgumentError` if `device` is no `Device`, and `GraphError` if
+    the capacity is below 1.
+    """
 
     def __init__(self, device: Device, capacity: int = 32, *, priorities: bool = False) -> None:
         self.device, self._priorities = as_device(device), priorities
@@ -80,9 +86,10 @@ class ExecutableCache:
 
     @contextlib.contextmanager
     def lease(self, graph: Graph) -> Iterator[Executable]:
-        """An executable that runs `graph`, for the caller alone until the block ends. Do not use it afterwards.
+        """A context manager that gives an executable that runs `graph`, for the caller alone until the block ends.
 
-        It is out of the cache meanwhile, so nothing can evict it. Launches may still be in flight at the block's end.
+        It is out of the cache meanwhile, so nothing can evict it. Launches may still be in flight at the block's end,
+        but do not use it afterwards. Raises as `Graph.instantiate` does.
         """
         snapshot = settled(snapshot_of(graph))
         key = _key_of(snapshot, self.device)
@@ -155,6 +162,7 @@ class ExecutableCache:
 
     @property
     def stats(self) -> CacheStats:
+        """The counts so far, as a `CacheStats`: `hits`, `misses`, `renewals`, `evictions` and `reasons`."""
         with self._lock:
             counts = self._counts
             return CacheStats(

@@ -45,6 +45,7 @@ class Capture(Stream):
 
     @property
     def graph(self) -> Graph:
+        """The `Graph` that was captured. Raises `GraphError` until the block has ended without an error."""
         if self._graph is None:
             raise GraphError("a capture has a graph only after its `with` block has ended without an error")
         return self._graph

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Device(Unique):
-    """Made by `hipgraphs.device`."""
+    """A GPU, or the CPU standing in for one. Made by `hipgraphs.device`."""
 
     def __init__(self, backend: Backend, open_device: Callable[[str], Device]) -> None:
         self.backend, self.open_device = backend, open_device
@@ -39,15 +39,17 @@ class Device(Unique):
 
     @property
     def kind(self) -> str:
-        """ "hip", "cuda" or "cpu"."""
+        """One of "hip", "cuda" and "cpu"."""
         return self.backend.kind
 
     @property
     def ordinal(self) -> int:
+        """Its number among the devices of its kind."""
         return self.backend.ordinal
 
     @property
     def name(self) -> str:
+        """What its driver calls it."""
         return self.backend.name
 
     @property
@@ -64,7 +66,12 @@ class Device(Unique):
         pitched: bool = False,
         name: str | None = None,
     ) -> Buffer:
-        """New memory. With `pitched`, rows are padded as the driver's 2D allocator likes."""
+        """A new buffer of `shape` and `dtype`, with its contents not set. `name` is for messages and files.
+
+        `space` is "device", "pinned", "pageable" or "managed". With `pitched`, rows are padded as the driver's 2D
+        allocator likes. Raises `OutOfMemoryError` if there is no room, `ArgumentError` for a dtype that a GPU cannot
+        hold, and `GraphError` for a bad size or space, or for `pitched` without device memory of two or more axes.
+        """
         shape, dtype = as_shape(shape), as_dtype(dtype)
         nbytes = math.prod(shape) * dtype.itemsize
         check_request(nbytes, space, name)
@@ -85,6 +92,7 @@ class Device(Unique):
         pitched: bool = False,
         name: str | None = None,
     ) -> Buffer:
+        """A new buffer of zeros. `shape`, `dtype`, `space`, `pitched`, `name` and the errors are as for `empty`."""
         buffer = self.empty(shape, dtype, space=space, pitched=pitched, name=name)
         if space != "device":
             buffer.write(np.zeros((), buffer.dtype))
@@ -102,7 +110,10 @@ class Device(Unique):
         pitched: bool = False,
         name: str | None = None,
     ) -> Buffer:
-        """New memory that holds a copy of host values."""
+        """A new buffer that holds a copy of `values` from the host, as `dtype`, by default their own.
+
+        `space`, `pitched`, `name` and the errors are as for `empty`. Values that make no array raise `ArgumentError`.
+        """
         source = host_values(values, dtype)
         buffer = self.empty(source.shape, source.dtype, space=space, pitched=pitched, name=name)
         if space == "device" and buffer.contiguous:
@@ -112,22 +123,33 @@ class Device(Unique):
         return buffer
 
     def wrap(self, array: Any, *, name: str | None = None) -> Buffer:
-        """Another library's array as a buffer, with no copy. The CPU device takes host arrays as its own memory."""
+        """Another library's `array` as a buffer called `name`, with no copy. The buffer keeps the array alive.
+
+        The CPU device takes host arrays as its own memory. Raises `ArgumentError` if it is no array, and `GraphError`
+        if its memory is another device's.
+        """
         return wrap(self, array, name)
 
     def capture(self, stream: Any = None, *, signatures: Signatures | None = None) -> Capture:
-        """A context manager that gives a stream, by default a new one, whose work becomes its `graph`.
+        """A context manager that gives a stream whose work is not run, but becomes its `graph` when the block ends.
 
-        `signatures` is as for `import_graph`.
+        That is `stream`, or by default a new one. `signatures` is as for `import_graph`.
+
+        Raises `GraphError` for a default stream or one that is being captured, and `DeviceError` on the CPU device, or
+        at the block's end if a call broke the capture. Gives a `CaptureWarning` if nothing was recorded.
         """
         return Capture(self, stream, signatures)
 
     def stream(self) -> Stream:
+        """A new `Stream`, which does not wait for the default one."""
         self.uses_other_streams = True
         return Stream(self, self.backend.create_stream(blocking=False))
 
     def synchronize(self) -> None:
-        """Wait for all launched work, and raise what went wrong in it."""
+        """Wait for all launched work.
+
+        Raises `CallbackError` if a host node's function raised in it, and `DeviceError` if the driver reports a fault.
+        """
         self.backend.synchronize(None if self.uses_other_streams else self.default_stream)
         self.after_waiting()
 

@@ -29,11 +29,14 @@ _opened: dict[tuple[object, ...], Device] = {}
 
 
 def device(name: str | None = None, *, driver: str | None = None, seed: int | None = None) -> Device:
-    """The device with this name, such as "cuda:0", "hip" or "cpu". With none: the one that $HIPGRAPHS_DEVICE names, or
-    else the first of hip, cuda and cpu that works.
+    """The `Device` with this `name`, such as "cuda:0", "hip" or "cpu". The same arguments give the same object.
 
-    The CPU device refuses any update that either vendor would refuse or get wrong, or only those of `driver`.
-    With a `seed` it runs nodes in a random legal order, to shake out races.
+    With no name it is the one that $HIPGRAPHS_DEVICE names, or else the first of hip, cuda and cpu that works; but
+    `driver` or `seed` means the CPU. That device refuses any update that either vendor would refuse or get wrong, or
+    only those of `driver`. With a `seed` it runs nodes in a random legal order, to shake out races.
+
+    Raises `DeviceError` if the device is missing or unusable, and `GraphError` for an unknown name or driver, or for
+    `driver` or `seed` with a GPU.
     """
     if name is None:
         name = "cpu" if driver is not None or seed is not None else os.environ.get("HIPGRAPHS_DEVICE") or best_kind()

@@ -51,9 +51,15 @@ _NO_STREAM = object()
 
 
 class Executable(Launcher, Unique):
-    """Made by `Graph.instantiate`. It keeps alive all that it uses, and no failure leaves it half changed.
+    """A graph that is ready to launch on `device`. Made by `Graph.instantiate`.
 
-    A node is given by its name, or as a node of the present graph or of the first.
+    It keeps alive all that it uses, and no failure leaves it half changed. A node is given by its name, or as a node of
+    the present graph or of the first. A stream is one of hipgraphs, PyTorch, CuPy or cuda.core, or a driver's handle;
+    None is the device's own.
+
+    Methods raise `GraphError` for an unknown node, a stream that is another device's or is being captured, or an
+    executable that is closed, and `DeviceError` if the driver fails. What goes wrong in launched work is raised by the
+    next wait for it.
     """
 
     _live: LiveGraph | None = None
@@ -93,16 +99,17 @@ class Executable(Launcher, Unique):
             return {name: live.param(name).value for name in live.users}
 
     def update(self, new: Graph) -> Verdict:
-        """Run `new` from now on, with its parameters' values.
+        """Run the graph `new` from now on, with its parameters' values, and return the safe `Verdict`.
 
-        Raises `UpdateError`, before the driver is touched, unless the driver would accept it and get it right.
+        Raises `UpdateError`, before the driver is touched, unless the driver would accept it and get it right. A graph
+        that could not be instantiated raises as `Graph.instantiate` would.
         """
         graph = settled(snapshot_of(new, "the new graph"))
         with self._exclusive() as live:
             return self._carry_out(plan_update(live.snapshot(), graph, self._profiles)).verdict
 
     def become(self, new: Graph) -> Plan:
-        """Run `new` from now on, by the cheapest sound way, and say which that was.
+        """Run the graph `new` from now on, by the cheapest sound way, and return a `Plan` that says which that was.
 
         No graph that could be instantiated is refused. Any other raises as `instantiate` would, and changes nothing.
         """
@@ -111,7 +118,11 @@ class Executable(Launcher, Unique):
             return self._carry_out(plan(live.snapshot(), graph, self._profiles))
 
     def change(self, node: Node | str, /, **changes: Any) -> None:
-        """Change one node, as `Graph.change` does. Raises `UpdateError` unless the driver would get that right."""
+        """Give `node` the `changes` that `Graph.change` takes, for later launches.
+
+        Raises `UpdateError` unless the driver would get that right, and `GraphError` for what `Graph.change` refuses,
+        or for memory that cannot be used here or would make nodes race.
+        """
         with self._exclusive() as live:
             path = live.find(node)
             with blaming(live.describe(path)):
@@ -141,13 +152,18 @@ class Executable(Launcher, Unique):
             self._extents = extents if same_params and not (_buffer_params(op) and "kernel" in changes) else None
 
     def disable(self, *nodes: Node | str) -> None:
-        """Skip these kernel, memset or memcpy nodes. Their edges still hold, and updates leave them disabled."""
+        """Skip `nodes` in later launches. Their edges still hold, and updates leave them disabled.
+
+        Raises `GraphError` unless each is a kernel, memset or memcpy node.
+        """
         self._switch(nodes, off=True)
 
     def enable(self, *nodes: Node | str) -> None:
+        """Run `nodes` again in later launches. Raises as `disable` does."""
         self._switch(nodes, off=False)
 
     def is_enabled(self, node: Node | str) -> bool:
+        """Whether the next launch would run `node`, which it does unless that was disabled."""
         with self._exclusive() as live:
             return live.find(node) not in live.disabled
 

@@ -19,10 +19,15 @@ _HANDLE_TYPES = {"CUgraph": "cuda", "cudaGraph_t": "cuda", "ihipGraph": "hip"}
 
 
 def import_graph(source: Any, device: Device | None = None, *, signatures: Signatures | None = None) -> Graph:
-    """A graph of PyTorch, CuPy or cuda.core, or a driver's handle of one, as it is now and in the driver's order.
+    """`source`, a graph of PyTorch, CuPy or cuda.core or a driver's handle of one, as a `Graph`.
 
-    The result keeps `source` alive. `device` is by default the calling thread's. `signatures` gives kernels, by
-    name, their C parameter lists, so that their arguments can be changed by name.
+    The result is the graph as it is now, in the driver's order, and keeps `source` alive. `device` is by default the
+    calling thread's. `signatures` gives kernels, by name, their C parameter lists, so that their arguments can be
+    changed by name.
+
+    Raises `ArgumentError` if `source` is none of these; `GraphError` if its library no longer holds the graph (PyTorch
+    needs `keep_graph=True`) or it is another vendor's; and `DeviceError` on the CPU device or if the driver fails.
+    Gives a `CaptureWarning` if the graph draws PyTorch's random numbers.
     """
     stated = parsed_signatures(signatures)
     handle, kind = _handle_of(source)

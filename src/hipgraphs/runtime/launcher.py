@@ -22,11 +22,11 @@ class _PythonLauncher:
     """What `native.Launcher` is where the extension is not built."""
 
     def launch(self: Any, /, stream: Any = None, **values: Any) -> None:
-        """Set any parameters, then start the graph and return at once."""
+        """Set the parameters in `values`, then start the graph on `stream` and return at once. Raises as `set` does."""
         self._launch(stream, values)
 
     def set(self: Any, /, **values: Any) -> None:
-        """Give parameters the values that later launches use."""
+        """Give parameters `values` for later launches. Raises `GraphError` for an unknown name or an unfit value."""
         self._set(values)
 
     if TYPE_CHECKING:

@@ -19,7 +19,7 @@ _HANDLE_TYPES = ("CUstream", "cudaStream_t", "ihipStream_t")
 
 
 class Stream(Unique):
-    """A queue of launches. Made by `Device.stream`."""
+    """A queue of launches. Made by `Device.stream`. Once it is closed, any use raises `GraphError`."""
 
     _handle: Handle | None = None
 
@@ -30,7 +30,7 @@ class Stream(Unique):
 
     @property
     def handle(self) -> int:
-        """The driver's stream, for other libraries."""
+        """The driver's stream as an int, for other libraries."""
         if self._handle is None:
             raise GraphError("the stream is closed")
         return int(self._handle)
@@ -39,19 +39,23 @@ class Stream(Unique):
         return 0, self.handle
 
     def record(self, event: Event) -> None:
+        """Record `event` once the launches so far on this stream have finished.
+
+        Raises `ArgumentError` if it is no `Event`, and `GraphError` if another kind of device uses it.
+        """
         self.device.backend.record(event_handle(self.device.backend, event), self.handle)
 
     def wait(self, event: Event) -> None:
-        """Make later launches on this stream wait for the event's latest record."""
+        """Make later launches on this stream wait for the latest record of `event`. Raises as `record` does."""
         self.device.backend.stream_wait(self.handle, event_handle(self.device.backend, event))
 
     def synchronize(self) -> None:
-        """Wait for the launches on this stream, and raise what went wrong in launched work."""
+        """Wait for the launches on this stream. Raises as `Device.synchronize` does."""
         self.device.backend.stream_synchronize(self.handle)
         self.device.after_waiting()
 
     def close(self) -> None:
-        """Launches in flight still finish."""
+        """Give up the stream. Launches in flight still finish."""
         handle, self._handle = self._handle, None
         if handle is not None:
             self.recall_launchers()

@@ -23,9 +23,11 @@ _MAX_REPEATS = 1_000_000
 
 
 def time_nodes(graph: Graph | Any, device: Device | None = None, *, repeats: int = 10) -> dict[Node, float]:
-    """The median microseconds that each node takes when it runs alone, as `draw(graph, timings=...)` shows them.
+    """For each node of `graph`, the microseconds that it takes alone, as `draw(graph, timings=...)` shows them.
 
-    A copy of the graph runs as one chain, with an event between nodes. What the events cost is taken off.
+    A copy of the graph runs on `device` as one chain, with an event between nodes. Each time is the median of `repeats`
+    launches, less what the events cost. The launches are real, so the graph's buffers change. The default device and
+    the errors are those of `Graph.instantiate` and `Device.synchronize`.
     """
     snapshot, repeats = snapshot_of(graph), as_int("repeats", repeats, 1, _MAX_REPEATS)
     # The first gap absorbs the start of the launch, and the second measures the events themselves.
@@ -47,9 +49,11 @@ def time_nodes(graph: Graph | Any, device: Device | None = None, *, repeats: int
 
 
 def best_lanes(graph: Graph | Any, device: Device | None = None, *, repeats: int = 10, **options: Any) -> int:
-    """The `lanes` for `optimize(graph, **options)` that runs fastest on `device`; the fewest, where some tie.
+    """The `lanes` with which `optimize` makes `graph` fastest on `device`; the fewest, where some tie.
 
-    Measure once, and give the same number to every graph that is to update another.
+    `options` go to `optimize`. Each power of two up to 64 is timed over `repeats` real launches, so the graph's buffers
+    change. Measure once, and give the same number to every graph that is to update another. Raises as `optimize` and
+    `time_nodes` do.
     """
     repeats = as_int("repeats", repeats, 1, _MAX_REPEATS)
     with ExitStack() as stack:

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 def assert_updatable(
     old: Graph | Any, new: Graph | Any, drivers: str | Iterable[str] = VENDORS, *, priorities: bool = False
 ) -> None:
-    """Fail, and explain why, unless each of `drivers` would update `old`'s executable with `new` and get it right."""
+    """Raise `AssertionError`, with the cause, unless each of `drivers` would safely update `old` with `new`.
+
+    `priorities` and the other errors are as for `check_update`. No drivers at all is an `ArgumentError`.
+    """
     __tracebackhide__ = True
     names = list(drivers) if isinstance(drivers, Iterable) and not isinstance(drivers, str) else [drivers]
     if not names:

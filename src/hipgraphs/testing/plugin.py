@@ -37,7 +37,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture(scope="session")
 def hg_device(hg_device_name: str, pytestconfig: pytest.Config) -> Iterator[Device]:
-    """Each hipgraphs device in turn."""
+    """Each hipgraphs device in turn. One that does not work is skipped, unless --hg-device named it."""
     try:
         device = hipgraphs.device(hg_device_name)
     except hipgraphs.DeviceError as error:

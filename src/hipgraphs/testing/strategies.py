@@ -45,7 +45,10 @@ def buffers(
     dtypes: Iterable[DTypeLike] = ("u1", "i2", "i4", "f4", "f8"),
     device: Device | None = None,
 ) -> st.SearchStrategy[Buffer]:
-    """Buffers of up to three axes: whole, pitched or sliced. They are placeholders, or zeros on `device`."""
+    """A strategy for buffers of up to three axes, in `spaces` and of `dtypes`: whole, pitched or sliced.
+
+    They are placeholders, or zeros on `device`. Raises `GraphError` if a list is empty or has an unknown item.
+    """
     spaces, types = _listed("spaces", spaces), [as_dtype(dtype) for dtype in _listed("dtypes", dtypes)]
     for space in spaces:
         placeholder(1, space=space)  # refuses an unknown one
@@ -64,7 +67,10 @@ def buffers(
 
 
 def nodes(*kinds: str) -> st.SearchStrategy[Node]:
-    """Nodes of these kinds, or of any, over placeholders. `graph.add(node.op)` puts one in a graph."""
+    """A strategy for nodes of these `kinds`, or of any, over placeholders. `graph.add(node.op)` puts one in a graph.
+
+    Raises `GraphError` for an unknown kind.
+    """
     for kind in kinds:
         if kind not in KINDS:
             raise GraphError(f"unknown kind of node {kind!r}; the kinds are {', '.join(KINDS)}")
@@ -82,7 +88,10 @@ def nodes(*kinds: str) -> st.SearchStrategy[Node]:
 
 
 def graphs(*, max_nodes: int = 12, device: Device | None = None) -> st.SearchStrategy[Graph]:
-    """Graphs with no races, of about `max_nodes` at most. They use placeholders, or can be launched on `device`."""
+    """A strategy for graphs with no races, of about `max_nodes` at most.
+
+    They use placeholders, or can be launched on `device`. Raises `GraphError` if `max_nodes` is out of range.
+    """
     dialect, max_nodes = _dialect(device), as_int("max_nodes", max_nodes, 1, MAX_NODES)
 
     @st.composite
@@ -95,9 +104,10 @@ def graphs(*, max_nodes: int = 12, device: Device | None = None) -> st.SearchStr
 def graph_pairs(
     *, code: UpdateResult | None = None, driver: str | None = None, max_nodes: int = 12, device: Device | None = None
 ) -> st.SearchStrategy[tuple[Graph, Graph]]:
-    """(old, new), aimed at the edges of the rules. With `code`, only those to which `driver` answers that.
+    """A strategy for (old, new), aimed at the edges of the rules. `max_nodes` and `device` are as for `graphs`.
 
-    `driver` is by default the device's, or else "hip".
+    With `code`, it gives only pairs to which `driver` answers that. `driver` is by default the device's, or else "hip".
+    Raises `GraphError` if it is unknown, or never answers `code`.
     """
     dialect, max_nodes = _dialect(device), as_int("max_nodes", max_nodes, 1, MAX_NODES)
     profile = find_profile(driver or (device.drivers[0] if device else "hip"))
@@ -118,7 +128,10 @@ def graph_pairs(
 
 
 def node_changes(*, device: Device | None = None) -> st.SearchStrategy[tuple[Graph, str, dict[str, Any]]]:
-    """(graph, a node's name, changes), for `check_change` and `Executable.change`."""
+    """A strategy for (graph, a node's name, changes), for `check_change` and `Executable.change`.
+
+    The graphs use placeholders, or can be launched on `device`.
+    """
     dialect = _dialect(device)
 
     @st.composite
@@ -134,7 +147,11 @@ def node_changes(*, device: Device | None = None) -> st.SearchStrategy[tuple[Gra
 def mutations(
     graph: Graph | Any, *, changes: Iterable[str] = CHANGES, max_changes: int = 3
 ) -> st.SearchStrategy[Graph]:
-    """Copies of `graph` with changes of these kinds. They are for checking: one with other edges may have races."""
+    """A strategy for copies of `graph` with up to `max_changes` changes, of the kinds in `changes`.
+
+    The kinds are "arguments", "resize", "reorder", "rewire", "add", "remove" and "retype"; any other raises
+    `GraphError`. The copies are for checking: one with other edges may have races.
+    """
     original, changes = snapshot_of(graph), _listed("changes", changes)
     for change in changes:
         if change not in CHANGES:

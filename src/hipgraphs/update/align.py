@@ -36,10 +36,11 @@ def align(
     priorities: bool = False,
     budget: int | None = None,
 ) -> Graph | None:
-    """`new` with its nodes and edges reordered so that updating `old` with it is safe, or None if no order is.
+    """A copy of `new` with its nodes and edges reordered so that updating `old` is safe, or None if no order is.
 
-    `old` may be an executable. Given several drivers, the result is safe on all. The search looks at no more than
-    `budget` nodes and edges; if that is not enough, it gives a RuntimeWarning and returns None.
+    `old`, `driver`, `priorities` and the errors are as for `check_update`. Given several drivers, the result is safe on
+    all. The search looks at no more than `budget` nodes and edges, by default a million and 100 for each that `new`
+    has; if that is not enough, it gives a `RuntimeWarning` and returns None.
     """
     before, after = snapshot_of(old, "old"), snapshot_of(new, "new")
     drivers = driver if isinstance(driver, Sequence) and not isinstance(driver, str) else [driver]

@@ -25,11 +25,15 @@ def check_update(
     priorities: bool = False,
     device_launch: bool = False,
 ) -> Verdict:
-    """What `driver` will answer when an executable made from `old` is updated with `new`. No GPU is needed.
+    """The `Verdict` of `driver` on updating an executable made from `old` with `new`. No GPU is needed.
 
-    `old` may be an executable. `driver` is "cuda", "hip" (every measured version), or a version such as "hip-7.2".
-    `priorities` is what was given to `instantiate`. `device_launch` is for an executable that your own code
-    instantiates with CUDA's flag of that name. Unless `old` is an executable, it is taken to have been launched.
+    Each may be a graph, an executable or another library's graph. `driver` is "cuda", "hip" (every measured version),
+    or a version such as "hip-7.2". `priorities` is what was given to `instantiate`. `device_launch` is for an
+    executable that your own code instantiates with CUDA's flag of that name. Unless `old` is an executable, it is taken
+    to have been launched.
+
+    A refusal is a verdict, not an error. Raises `ArgumentError` for what is no graph, and `GraphError` for a closed one
+    or an unknown driver. A version that nobody measured gives a `DriverWarning`, which says whose rules are used.
     """
     profile = given(find_profile(driver, priorities), "device launch", device_launch)
     profile = given(profile, "never launched", getattr(old, "_never_launched", False))

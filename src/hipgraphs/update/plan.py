@@ -35,10 +35,13 @@ _SETTABLE = ("kernel", "memset", "memcpy", "host", "record", "wait")
 
 @attrs.frozen
 class Plan:
-    """The way to a new graph, and why. `verdict` is the driver's on that graph as it was given.
+    """The way to a new graph. `reason` says why in words, and `verdict` is the driver's on the graph as it was given.
 
-    `graph` is what runs afterwards. With no `pairing` it is instantiated; with `changes`, setters make them; and
-    otherwise the driver updates the whole.
+    `method` is "nothing", "patch" (the changed nodes were set), "update" (the driver's whole update), "align" (one of
+    those, after reordering) or "instantiate".
+
+    The rest is internal. `graph` is what runs afterwards. With no `pairing` it is instantiated; with `changes`, setters
+    make them; and otherwise the driver updates the whole.
     """
 
     method: Method
@@ -105,7 +108,10 @@ def plan_replacement(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) 
 
 
 def check_change(graph: Graph | Any, node: Node | str, /, *, driver: str | Profile = "hip", **changes: Any) -> Verdict:
-    """What `driver` will answer when one node of an executable is changed, as by `Executable.change`."""
+    """The `Verdict` of `driver` on `Executable.change` of `node` with `changes`, in an executable made from `graph`.
+
+    Raises as `Graph.change` does for a bad node or change, and as `check_update` does for a bad graph or driver.
+    """
     old, profile = snapshot_of(graph), find_profile(driver)
     path = old.find(node)
     new = old.replaced({path: (op := old.changed_op(path, changes))})

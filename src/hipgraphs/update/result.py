@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class UpdateResult(IntEnum):
-    """CUDA and HIP use the same numbers."""
+    """A driver's answer to an update. CUDA and HIP use the same numbers."""
 
     SUCCESS = 0
     ERROR = 1

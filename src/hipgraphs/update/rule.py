@@ -20,6 +20,8 @@ BOTH_CALLS: tuple[Call, ...] = ("update", "setter")
 
 
 class Change(NamedTuple):
+    """A `field` that was `old` and is `new`."""
+
     field: str
     old: Any
     new: Any
@@ -31,6 +33,9 @@ Test = Callable[[Any, Any], Sequence[Change]]
 @attrs.frozen(eq=False, repr=False)
 class Rule:
     """One reason for a driver to refuse with `code` or, with no code, a hazard: a way for it to go wrong.
+
+    `id` names it, as in "cuda.node-count". `summary` states it, `remedy` says what to do, and `evidence` how it is
+    known.
 
     A rule with a `test` compares two ops of its `kind`. Any other is about structure, and its driver's walk applies it.
     """
@@ -58,9 +63,11 @@ class Rule:
 
 @attrs.frozen
 class Finding:
-    """A rule that an update meets, at the node `at` of the new graph, which is paired with `old_at`.
+    """A refusal or a hazard: a `rule` that an update meets, with a `Change` in `changes` for each field at fault.
 
-    `at` is empty for the graph as a whole. `path` and `from_path` are what the driver blames, which may be less.
+    `at` is the node of the new graph, and `old_at` the one that it is paired with, each as creation indices through
+    child graphs. `at` is empty for the graph as a whole. `path` and `from_path` are what the driver blames, which may
+    be less.
     """
 
     rule: Rule

@@ -19,7 +19,13 @@ from hipgraphs.update.rule import Finding
 
 @attrs.frozen(eq=False, slots=False, repr=False)
 class Verdict:
-    """`refusal` is why the driver refuses, if it does. `hazards` are the ways in which it goes wrong silently."""
+    """What `driver` will answer to an update. It is true if that is `safe`, and prints as its `text`.
+
+    `code` is the driver's `UpdateResult`. `refusal` is the `Finding` for which it refuses, or None, and `hazards` has
+    one for each way in which it goes wrong silently. `node` and `from_node` are what it blames, at `path` and
+    `from_path`. `added` and `removed` are the nodes that only one graph has, and `pairing` maps new nodes to old.
+    `alignable` is whether `align` would repair the update. `unknowns` lists what could not be checked.
+    """
 
     comparison: Comparison
     refusal: Finding | None
@@ -27,10 +33,12 @@ class Verdict:
 
     @property
     def driver(self) -> str:
+        """The name of the driver whose rules were applied."""
         return self.comparison.profile.name
 
     @property
     def code(self) -> UpdateResult:
+        """The driver's answer. It can be `SUCCESS` for an update that is not safe."""
         return (self.refusal and self.refusal.rule.code) or UpdateResult.SUCCESS
 
     @property
@@ -50,10 +58,12 @@ class Verdict:
 
     @property
     def node(self) -> Node | None:
+        """The new graph's node that the driver blames, or None."""
         return None if self.path is None else self.comparison.new.node_at(self.path)
 
     @property
     def from_node(self) -> Node | None:
+        """The dependency that CUDA blames for a mismatched edge, or None."""
         return None if self.from_path is None else self.comparison.new.node_at(self.from_path)
 
     @cached_property
@@ -81,6 +91,7 @@ class Verdict:
 
     @property
     def removed(self) -> tuple[Node, ...]:
+        """Where the refusal is about the number of nodes, those that only the old graph has."""
         return tuple(map(self.comparison.old.node_at, self._surplus[0]))
 
     @cached_property

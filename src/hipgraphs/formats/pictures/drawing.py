@@ -52,9 +52,13 @@ def draw(
     timings: Mapping[Node, float] | None = None,
     fold: bool = True,
 ) -> Picture:
-    """A picture of a graph, or of a verdict's two graphs side by side. Given a .svg or .dot path, it is written there.
+    """A `Picture` of `subject`: a graph, or a verdict, whose two graphs are drawn side by side.
 
-    `timings` gives microseconds to show on nodes. With `fold`, a large graph shows only the nodes that matter most.
+    Given a `path`, it is also written there. `timings` maps nodes to the microseconds to show on them. With `fold`, a
+    large graph shows only the nodes that matter most.
+
+    Raises `GraphError` unless the path ends in .svg, .dot or .gv, `OSError` if it cannot be written, and
+    `ArgumentError` for any other subject or timings.
     """
     write = None if path is None else _SUFFIXES.get(as_path(path).suffix.lower())
     if path is not None and write is None:

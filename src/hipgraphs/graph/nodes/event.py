@@ -28,11 +28,15 @@ class Event:
         self.live: LiveEvent | None = None  # set by the first device that uses the event
 
     def synchronize(self) -> None:
-        """Wait until the latest launched record has happened."""
+        """Wait until the latest launched record has happened. Raises as `Device.synchronize` does."""
         if self.live is not None:
             self.live.synchronize()
 
     def milliseconds_since(self, start: Event) -> float:
+        """Wait for both events, and return the time from the latest record of `start` to this one's.
+
+        Raises `GraphError` if no device has used one of them, or if they are on different devices.
+        """
         if self.live is None or start.live is None:
             raise GraphError("both events must have been recorded")
         start.synchronize()
