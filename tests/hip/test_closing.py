@@ -70,6 +70,19 @@ def test_closing_a_stream_neither_waits_nor_lends_it_out_in_flight():
     assert dev.stream().handle == busy
 
 
+def test_streams_closed_in_flight_do_not_pile_up():
+    dev, gate, g, handles = hg.device("hip"), threading.Event(), hg.Graph(), set()
+    g.host(lambda: gate.wait(20))
+    exe, spare = g.instantiate(dev), len(dev.backend._spare_streams)
+    for _ in range(spare + 100):
+        with dev.stream() as stream:
+            exe.launch(stream)
+            handles.add(stream.handle)
+    gate.set()
+    dev.synchronize()
+    assert len(handles) == max(spare, 64)
+
+
 def test_an_event_that_was_recorded_on_a_closed_stream_is_still_waited_for():
     """The runtime remembers that stream, though a node has recorded the event since."""
     dev, event, writer, reader = hg.device("hip"), hg.Event(), hg.Graph(), hg.Graph()

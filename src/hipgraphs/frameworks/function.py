@@ -81,6 +81,9 @@ def graphed(
     With `reuse_outputs`, a result lasts only until the next call. With `fallback`, what cannot be captured runs
     eagerly, with one warning. With `check`, each launch is compared with the function. `lanes` is the most operators
     that run side by side, and `max_graphs` the most keys that have a graph. With no function, this gives a decorator.
+
+    Raises `ArgumentError` if `function` is not callable. A call raises `CaptureError` if the function cannot be
+    captured and there is no `fallback`, or if `check` finds a difference.
     """
     options = Options(
         reuse_outputs, fallback, check, as_int("lanes", lanes, 1, MAX_LANES), as_int("max_graphs", max_graphs, 1, 2**31)
@@ -98,7 +101,7 @@ class Options:
 
 
 class Graphed(Unique):
-    """Made by `graphed`. `hits` counts the calls that only launched a graph."""
+    """Made by `graphed`. `hits`, `captures` and `eager_calls` count the calls of each kind."""
 
     def __init__(self, function: Callable[..., Any], options: Options, library: Library | None = None) -> None:
         if not callable(function):

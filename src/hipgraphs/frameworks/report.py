@@ -9,7 +9,10 @@ from hipgraphs.graph.graph import Graph
 
 @attrs.define(eq=False, repr=False)
 class Variant:
-    """The graph for one key. It is for reading: its parameters hold addresses that only a call can give."""
+    """The graph for one key. It is for reading: its parameters hold addresses that only a call can give.
+
+    `rebound` names the inputs and results that are used in place. `lanes_note` says why it has that many `lanes`.
+    """
 
     key: str
     graph: Graph

@@ -241,5 +241,6 @@ int main(int count, char** words) {
   SCENARIO(changes); SCENARIO(crash); SCENARIO(crash_inside); SCENARIO(long_run); SCENARIO(threads);
   SCENARIO(last_error); SCENARIO(during_capture); SCENARIO(by_dlsym); SCENARIO(by_proc_address);
   SCENARIO(beside_profiler); SCENARIO(crowded); SCENARIO(devices);
-  return count > 2 ? atoi(words[2]) : 0;
+  // 7.2 can crash as it unloads, if its thread is still letting go of a launch.
+  _exit(count > 2 ? atoi(words[2]) : 0);
 }

@@ -31,6 +31,8 @@ from hipgraphs.kernels.signature import Layout
 from hipgraphs.memory.allocation import Space
 
 _ANY_DIRECTION = abi.HIP_COPY_KINDS["unified", "unified"]
+_MAX_BUSY_STREAMS = 64
+"""Past this many that are closed and still busy, one is shared: 7.2 crashes when it has no memory for another."""
 _DO_NOTHING = ctypes.CDLL(None).getpid  # not a Python function, which would need the GIL
 
 
@@ -105,6 +107,8 @@ class HipBackend(GpuBackend):
                 if self.stream_done(stream := spare.popleft()):
                     return stream
                 spare.append(stream)
+            if not blocking and len(spare) >= _MAX_BUSY_STREAMS:
+                return spare.popleft()
         stream = super().create_stream(blocking)
         if not blocking:
             self._reusable_streams.add(stream)
