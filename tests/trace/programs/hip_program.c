@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef void* Handle;
 typedef struct { void* dst; unsigned element_size; size_t height, pitch; unsigned value; size_t width; } Fill;
