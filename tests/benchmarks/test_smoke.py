@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -13,6 +14,15 @@ from benchmarks.rivals.cpp import compile_library
 from benchmarks.rivals.ours import Ours
 
 
+@pytest.fixture
+def _default_stream_afterwards(dev):
+    """The PyTorch rival makes its own stream the current one, and later tests count on the default stream's order."""
+    yield
+    if dev.kind == "cuda" and (torch := sys.modules.get("torch")):
+        torch.cuda.set_stream(torch.cuda.default_stream())
+
+
+@pytest.mark.usefixtures("_default_stream_afterwards")
 def test_every_part_that_this_device_has(dev, tmp_path, capsys):
     parts = ["shapes", "pure" if dev.kind == "cpu" else "calls"]
     main(["--device", dev.kind, "--smoke", "--only", *parts, "--json", str(tmp_path / "figures.json")])

@@ -1,5 +1,7 @@
 """Real models, captured by PyTorch; and what PyTorch's and CuPy's allocators have freed."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -18,10 +20,11 @@ def models(torch):
         yield models
 
 
-# Stale bytes in the padding of some of these models' structs point to what their warm-up freed.
-@pytest.mark.filterwarnings("ignore:.*That may be padding:hipgraphs.CaptureWarning")
 @pytest.mark.parametrize("number", range(12))
 def test_twenty_new_inputs_give_pytorchs_result(torch, models, number):
+    # Stale bytes in the padding of some of these models' structs point to what their warm-up freed.
+    warnings.filterwarnings("ignore", ".*That may be padding", hg.CaptureWarning)
+    assert torch.cuda.current_stream() == torch.cuda.default_stream(), "launches are ordered only with that"
     function, new_inputs = list(models.MODELS.values())[number]()
     inputs, twins = new_inputs(), new_inputs()
     (source, output), (second, _) = models.capture(function, inputs), models.capture(function, twins)

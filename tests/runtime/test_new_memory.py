@@ -169,3 +169,11 @@ def test_become_of_a_graph_that_cannot_run_changes_nothing(dev):
         exe.become(g)
     exe.launch()
     assert a.numpy() == [7]
+
+
+@pytest.mark.parametrize("given", [3, "x", [hg.placeholder(3)]])
+def test_bind_and_switch_say_what_they_take(given):
+    with pytest.raises(hg.ArgumentError, match="mapping, or pairs"):
+        hg.Graph().bind(given)
+    with pytest.raises(hg.ArgumentError, match=r"list of graphs|must be a hipgraphs\.Graph"):
+        hg.Graph().switch(hg.placeholder(1, "i4"), given)

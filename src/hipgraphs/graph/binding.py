@@ -51,7 +51,11 @@ def uses_of(graph: Snapshot, array: Any) -> list[Use]:
 
 def bound(graph: Snapshot, buffers: Any) -> Snapshot:
     named, news, labels = placeholders_of(graph), dict[Buffer, Buffer](), dict[Buffer, str]()
-    for key, given in buffers.items() if isinstance(buffers, Mapping) else buffers:
+    listed = buffers.items() if isinstance(buffers, Mapping) else buffers
+    pairs = list(listed) if isinstance(listed, Iterable) else None
+    if pairs is None or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise ArgumentError(f"bind takes a mapping, or pairs, of old and new buffers, not {type(buffers).__name__}")
+    for key, given in pairs:
         if isinstance(key, str) and key not in named:
             raise _unused(graph, repr(key))
         old = named[key] if isinstance(key, str) else as_buffer(key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import attrs
@@ -101,6 +102,8 @@ def conditional(mode: Mode, flag: Any, graphs: Any, limit: Any = 0) -> tuple[Set
     """The two nodes that make one branch or loop."""
     state = Buffer(Allocation.modelled(4, origin="condition"), 0, (1,), np.dtype("u4"))
     setter = SetCondition.make(flag, state, mode, limit)
+    if not isinstance(graphs, Iterable):
+        raise ArgumentError(f"the cases are a list of graphs, not {type(graphs).__name__}")
     bodies = [snapshot_of(graph, "a conditional body") for graph in graphs]
     if mode == "while":
         bodies = [_ending_in(bodies[0], attrs.evolve(setter, again=True))]
