@@ -30,6 +30,7 @@ def activate() -> str | None:
     """
     global _active
     if _active:
+        kernels.follow_hip_compiler()
         return None
     if reason := prepare_environment():
         return reason

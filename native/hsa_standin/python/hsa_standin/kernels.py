@@ -23,11 +23,14 @@ def register_kernel(code_object: bytes, symbol: str, entry: int) -> None:
 
 
 def follow_hip_compiler() -> None:
-    """Register whatever hipgraphs compiles for HIP from now on, without importing hipgraphs."""
-    if _HIP_COMPILER in sys.modules:
-        _wrap(sys.modules[_HIP_COMPILER])
-    else:
+    """Register whatever hipgraphs compiles for HIP from now on, without importing hipgraphs.
+
+    Call it again once pytest has started: that puts its own finder first, for the modules of installed plugins.
+    """
+    if _HIP_COMPILER not in sys.modules:
         sys.meta_path.insert(0, _CompilerFinder())
+    elif not hasattr(sys.modules[_HIP_COMPILER].compile_for_hip, "registers_cpu_build"):
+        _wrap(sys.modules[_HIP_COMPILER])
 
 
 def _wrap(compiler: Any) -> None:
@@ -49,6 +52,7 @@ def _wrap(compiler: Any) -> None:
         return compiled
 
     compiler.compile_for_hip = compile_for_both
+    compiler.compile_for_hip.registers_cpu_build = True
 
 
 class _WrappingLoader(SourceFileLoader):
