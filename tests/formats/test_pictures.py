@@ -103,7 +103,7 @@ def test_every_kind_of_node_can_be_drawn_and_written(tmp_path):
     graph = everything()
     picture = hg.draw(graph, tmp_path / "graph.dot", fold=False)
     assert len(boxes(picture.svg)) == graph.snapshot().total_nodes and not boxes(hg.draw(hg.Graph()).svg)
-    assert (tmp_path / "graph.dot").read_text() == picture.dot
+    assert (tmp_path / "graph.dot").read_text("utf-8") == picture.dot
     with pytest.raises(hg.GraphError, match=r"must end in \.svg or \.dot"):
         hg.draw(graph, tmp_path / "graph.png")
     with pytest.raises(hg.ArgumentError, match="timings"):
@@ -113,4 +113,6 @@ def test_every_kind_of_node_can_be_drawn_and_written(tmp_path):
 def test_the_picture_in_the_docs_is_current(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "verdict.svg")])
     runpy.run_path(str(IMAGES / "make_verdict.py"))
-    assert (tmp_path / "verdict.svg").read_text() == (IMAGES / "verdict.svg").read_text(), "run make_verdict.py"
+    assert (tmp_path / "verdict.svg").read_text("utf-8") == (IMAGES / "verdict.svg").read_text("utf-8"), (
+        "run make_verdict.py"
+    )
