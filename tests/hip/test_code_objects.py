@@ -1,14 +1,13 @@
 """Argument layouts, read from code objects: as files, and as the runtime has loaded them."""
 
 import ctypes
-import struct
 
 import numpy as np
 import pytest
 
 import hipgraphs as hg
 from hipgraphs.backends.hip.code_objects import _layouts, argument_layouts, layouts_in
-from tests.interop.driver_calls import SPAN, call, create
+from tests.interop.driver_calls import SPAN, call, create, link_in
 
 pytestmark = pytest.mark.hip
 
@@ -80,15 +79,8 @@ def test_modules_that_give_one_name_two_layouts(hip):
 
 
 def test_a_linked_in_kernel_is_found_once_it_is_used(hip):
-    (binary, symbol), arch = compiled(hip, "linked_in", "Span span, int* p"), hip.backend.arch
-    target = f"hipv4-amdgcn-amd-amdhsa--{arch}".encode()
-    header = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<4Q", 1, 4096, len(binary), len(target)) + target
-    bundle = ctypes.create_string_buffer(header.ljust(4096, b"\0") + binary)
-    wrapper = ctypes.create_string_buffer(struct.pack("2I2P", 0x48495046, 1, ctypes.addressof(bundle), 0))
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((bundle, wrapper)))  # the runtime uses both until the process ends
-    library, stub, name = hip.backend._library, wrapper, symbol.encode()
-    modules = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("__hipRegisterFatBinary", library))(wrapper)
-    library["__hipRegisterFunction"](ctypes.c_void_p(modules), stub, name, name, -1, *[None] * 5)
+    binary, symbol = compiled(hip, "linked_in", "Span span, int* p")
+    stub = link_in(hip, binary, symbol)
     create(hip, "GetFuncBySymbol", stub)
     assert argument_layouts(symbol) == {((0, 16, False), (16, 8, True))}
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import struct
 from contextlib import contextmanager
 
 import numpy as np
@@ -107,3 +108,16 @@ def predicted(verdict):
     new = verdict.comparison.new
     listed = list(range(len(new.ops))) if verdict.driver == "cuda" else new.order
     return (verdict.code, *(path and listed.index(path[0]) for path in (verdict.path, verdict.from_path)))
+
+
+def link_in(hip, binary, symbol):
+    """Registers a kernel as hipcc does, and returns the host's stub for it."""
+    target = f"hipv4-amdgcn-amd-amdhsa--{hip.backend.arch}".encode()
+    header = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<4Q", 1, 4096, len(binary), len(target)) + target
+    bundle = ctypes.create_string_buffer(header.ljust(4096, b"\0") + binary)
+    wrapper = ctypes.create_string_buffer(struct.pack("2I2P", 0x48495046, 1, ctypes.addressof(bundle), 0))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((bundle, wrapper)))  # the runtime uses both until the process ends
+    library, stub, name = hip.backend._library, wrapper, symbol.encode()
+    modules = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("__hipRegisterFatBinary", library))(wrapper)
+    library["__hipRegisterFunction"](ctypes.c_void_p(modules), stub, name, name, -1, *[None] * 5)
+    return stub

@@ -26,6 +26,7 @@ from tests.interop.driver_calls import (
     follow,
     foreign_capture,
     launch,
+    link_in,
     narrow,
     negate,
     nodes_of,
@@ -383,14 +384,7 @@ def test_the_bindings_own_handles_need_no_device(gpu, y):
 def test_a_kernel_that_is_linked_in_as_hipcc_does():
     """Such a node holds the address of the host's stub, as those of PyTorch do."""
     hip = hg.device("hip")
-    (binary, symbol), target = hip.backend.compile(scale), f"hipv4-amdgcn-amd-amdhsa--{hip.backend.arch}".encode()
-    header = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<4Q", 1, 4096, len(binary), len(target)) + target
-    bundle = ctypes.create_string_buffer(header.ljust(4096, b"\0") + binary)
-    wrapper = ctypes.create_string_buffer(struct.pack("2I2P", 0x48495046, 1, ctypes.addressof(bundle), 0))
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((bundle, wrapper)))  # the runtime uses both until the process ends
-    library, stub, name = hip.backend._library, wrapper, symbol.encode()
-    modules = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("__hipRegisterFatBinary", library))(wrapper)
-    library["__hipRegisterFunction"](ctypes.c_void_p(modules), stub, name, name, -1, *[None] * 5)
+    stub = link_in(hip, *hip.backend.compile(scale))
     x, y = hip.array(np.arange(4, dtype="f4")), hip.zeros(4, "f4")
     _block, pointers = argument_list(scale, (y, x, 2.0, 4))
     with hip.capture() as stream:
