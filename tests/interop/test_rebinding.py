@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hipgraphs as hg
-from hipgraphs.backends.extension import native
+from hipgraphs.extension import native
 from tests.interop.driver_calls import copy, fill, follow, foreign_capture, launch, load, scale, shift
 from tests.runtime.kernels import axpy, run
 from tests.runtime.scripts import run_script

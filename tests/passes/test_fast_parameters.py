@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 import hipgraphs as hg
-from hipgraphs.backends.extension import native
+from hipgraphs.extension import native
 from tests.runtime.kernels import ONE, add, count, mix, put, scalars
 
 

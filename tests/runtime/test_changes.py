@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hipgraphs as hg
-from hipgraphs.backends.extension import native
+from hipgraphs.extension import native
 from tests.runtime.kernels import ONE, add, bump, put, scalars, sub
 
 

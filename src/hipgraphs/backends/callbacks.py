@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 
-from hipgraphs.backends.extension import native
 from hipgraphs.errors import CallbackError, DeviceError
+from hipgraphs.extension import native
 from hipgraphs.graph.nodes import HostCall
 
 

@@ -83,7 +83,7 @@ def _compilers() -> Iterator[Row]:
 def _packages() -> Iterator[Row]:
     from importlib import metadata
 
-    from hipgraphs.backends.extension import native
+    from hipgraphs.extension import native
 
     for name, remedy in _PACKAGES.items():
         try:

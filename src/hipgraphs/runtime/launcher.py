@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hipgraphs.backends.extension import native
 from hipgraphs.backends.protocol import NodeSetter, Program
+from hipgraphs.extension import native
 from hipgraphs.graph.snapshot import Path
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer

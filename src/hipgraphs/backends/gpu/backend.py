@@ -17,12 +17,12 @@ from typing import Any, ClassVar
 from hipgraphs.backends import abi
 from hipgraphs.backends.callbacks import refuse_in_callback, run_callback
 from hipgraphs.backends.compilers.toolchain import Compiled
-from hipgraphs.backends.extension import native
 from hipgraphs.backends.finalizers import Finalizers
 from hipgraphs.backends.gpu.waiting import wait
 from hipgraphs.backends.host_memory import HostMemory
 from hipgraphs.backends.protocol import Backend, EntryPoints, Memory
 from hipgraphs.errors import DeviceError, OutOfMemoryError
+from hipgraphs.extension import native
 from hipgraphs.graph.launch_config import LaunchConfig
 from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
 from hipgraphs.kernels.imported import ImportedKernel, check_signature

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from hipgraphs.backends import abi
-from hipgraphs.backends.extension import native
 from hipgraphs.backends.gpu.backend import GpuBackend
+from hipgraphs.extension import native
 
 SUBJECT, RESULT, SECOND_RESULT, RESULT_LIST, VARIANT = -1, -2, -3, -4, -5
 """Arguments that stand for each subject; for the address of its result, of the result's second word, and of a list

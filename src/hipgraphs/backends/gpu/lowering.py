@@ -14,11 +14,11 @@ import numpy as np
 
 from hipgraphs.backends import abi
 from hipgraphs.backends.events import event_handle
-from hipgraphs.backends.extension import native
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
 from hipgraphs.backends.gpu.stand_ins import stand_in
 from hipgraphs.backends.scratch import scratch_of, standing_in_for
 from hipgraphs.errors import DeviceError, GraphError
+from hipgraphs.extension import native
 from hipgraphs.graph.binding import mover
 from hipgraphs.graph.launch_config import Dim3, LaunchConfig, imported_config
 from hipgraphs.graph.nodes import (
