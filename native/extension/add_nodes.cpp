@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "common.h"
+#include "fields.h"
 
 // A kernel node's parameter struct, with its arguments given as one block through the `extra` list.
 class KernelParams {
@@ -36,8 +36,6 @@ class KernelParams {
   size_t size_ = 0;
 };
 
-static Py_ssize_t index_at(PyObject* tuple, Py_ssize_t place) { return PyLong_AsSsize_t(PyTuple_GetItem(tuple, place)); }
-
 // add_nodes(add_kernel_node, extra_offset, end_mark, graph, ops, sources, targets, kernel_type, prototype_of,
 //           add_in_python) returns the handles, and how many of the first edges it has added too.
 // An edge is cheaper when it comes with its target, but only the next edge can, since their order matters.
@@ -49,9 +47,7 @@ PyObject* add_nodes(PyObject*, PyObject* arguments) {
                         &add_in_python))
     return nullptr;
   const Py_ssize_t edges = std::min(PyTuple_Size(sources), PyTuple_Size(targets));
-  static PyObject* const kernel_name = PyUnicode_InternFromString("kernel");
-  static PyObject* const config_name = PyUnicode_InternFromString("config");
-  static PyObject* const packed_name = PyUnicode_InternFromString("packed");
+  static Field kernel_of{"kernel"}, config_of{"config"}, packed_of{"packed"};
 
   Reference handles(PyList_New(PyTuple_Size(ops)));
   if (!handles) return nullptr;
@@ -63,19 +59,18 @@ PyObject* add_nodes(PyObject*, PyObject* arguments) {
     PyObject* op = PyTuple_GetItem(ops, index);
     uintptr_t node = 0;
     if (reinterpret_cast<PyObject*>(Py_TYPE(op)) == kernel_type) {
-      Reference kernel(PyObject_GetAttr(op, kernel_name)), config(PyObject_GetAttr(op, config_name)),
-          packed(PyObject_GetAttr(op, packed_name));
+      PyObject *kernel = kernel_of(op), *config = config_of(op), *packed = packed_of(op);
       char* block;
       Py_ssize_t size;
-      if (!kernel || !config || !packed || PyBytes_AsStringAndSize(packed.get(), &block, &size) < 0) return nullptr;
-      Reference& prototype = prototypes[{kernel.get(), config.get()}];
-      if (!prototype) prototype.reset(PyObject_CallFunctionObjArgs(prototype_of, kernel.get(), config.get(), nullptr));
+      if (PyBytes_AsStringAndSize(packed, &block, &size) < 0) return nullptr;
+      Reference& prototype = prototypes[{kernel, config}];
+      if (!prototype) prototype.reset(PyObject_CallFunctionObjArgs(prototype_of, kernel, config, nullptr));
       if (!prototype) return nullptr;
       if (prototype.get() != Py_None) {
         if (!params.assign(prototype.get(), extra_offset, end_mark, block, size)) return nullptr;
         after.clear();
-        for (Py_ssize_t edge = edges_added; edge < edges && index_at(targets, edge) == index; ++edge) {
-          const Py_ssize_t source = index_at(sources, edge);
+        for (Py_ssize_t edge = edges_added; edge < edges && number_at(targets, edge) == index; ++edge) {
+          const Py_ssize_t source = number_at(sources, edge);
           if (source < 0 || source >= index) break;
           after.push_back(PyLong_AsUnsignedLongLong(PyList_GetItem(handles.get(), source)));
         }

@@ -2,6 +2,7 @@
 
 static PyMethodDef functions[] = {
     {"add_nodes", add_nodes, METH_VARARGS, "Add a node to a driver's graph for each op, and return their handles."},
+    {"kernel_method", kernel_method, METH_VARARGS, "Make the Graph.kernel that runs no Python for plain calls."},
     {"call_each", call_each, METH_VARARGS, "Call one of the driver's functions for each of many subjects."},
     {"read_arguments", read_arguments, METH_VARARGS, "Copy the argument block of each of many kernel nodes."},
     {"know_buffers", know_buffers, METH_VARARGS, "Name the buffer's classes, and what gives an array's capsule."},

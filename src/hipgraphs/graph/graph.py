@@ -16,6 +16,7 @@ from hipgraphs.graph.inference.early import awaits_end
 from hipgraphs.graph.inference.history import Inference
 from hipgraphs.graph.launch_config import launch_config
 from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
+from hipgraphs.graph.native_kernel import with_native_kernel
 from hipgraphs.graph.nodes import Alloc, Child, Empty, Event, EventRecord, EventWait, Free, HostCall, Memcpy, Memset
 from hipgraphs.graph.nodes.conditional import Mode, SetCondition, conditional, with_twin
 from hipgraphs.graph.nodes.kernel import kernel_launch
@@ -40,6 +41,7 @@ After = Node | Iterable[Node] | None
 Size = int | Expression
 
 
+@with_native_kernel
 class Graph:
     """Nodes and edges in order, as plain data, for the GPU whose ordinal is `device`.
 
@@ -51,6 +53,12 @@ class Graph:
     A method that adds a node raises `GraphError` for a value that no driver could run, a closed buffer, a node of
     another graph, or a graph that is full or closed, and `ArgumentError` for a wrong type. Then nothing is added.
     """
+
+    # The extension reads these in place.
+    __slots__ = (
+        "__dict__", "__weakref__", "_inference", "_inferred", "_names", "_nodes", "_room", "_snapshot", "_sources",
+        "_targets",
+    )  # fmt: skip
 
     def __init__(self, *, device: int = 0) -> None:
         self.device = check_ordinal(device)
@@ -388,13 +396,7 @@ class Graph:
             if name is not None and not isinstance(name, str):
                 raise ArgumentError(f"a name is a string, not {type(name).__name__}")
             if after is not None:
-                only = after[0] if type(after) is list and len(after) == 1 else after
-                if type(only) is Node and only.index < index and nodes[only.index] is only:
-                    dependencies: Sequence[int] = (only.index,)
-                    if len(self._sources) >= MAX_EDGES:
-                        self._check_edge_room(1)
-                else:
-                    dependencies = self._stated_dependencies(after)
+                dependencies: Sequence[int] = self._stated_dependencies(after)
             if op.params:
                 self._declare(op.params)
             if after is None:

@@ -94,21 +94,20 @@ class Inference:
         if wide_reads or self._wide:
             self._meet_wide_ranges(accesses, wide_reads, node, conflicts)
         conflicts.discard(node)
-        if len(conflicts) < 2 and not wide_reads:  # most nodes: there is nothing to sort or to leave out
-            parents = (*conflicts,)
-            if not parents or parents[0] >= 0:
-                ancestry.append(parents)
-                return parents
-        dependencies = sorted(conflicts)
-        if dependencies and dependencies[0] < 0:
-            self._bundles.unpack(conflicts, node)
-            dependencies = sorted(conflicts)
-        if len(dependencies) > 1:
-            dependencies = ancestry.latest(dependencies)
-        ancestry.append(tuple(conflicts if len(conflicts) < _MAX_SHORTCUTS else dependencies))
+        dependencies = self.follow(conflicts)
         if wide_reads:
             self._drop_implied_reads(wide_reads, node)
             self._spread_oldest()
+        return dependencies
+
+    def follow(self, conflicts: set[int]) -> Sequence[int]:
+        """Add a node that must come after all of `conflicts`, and return those of them that need an edge."""
+        ancestry, ordered = self.ancestry, sorted(conflicts)
+        if ordered and ordered[0] < 0:
+            self._bundles.unpack(conflicts, len(ancestry.parents))
+            ordered = sorted(conflicts)
+        dependencies = ancestry.latest(ordered) if len(ordered) > 1 else ordered
+        ancestry.append(tuple(ordered if len(ordered) < _MAX_SHORTCUTS else dependencies))
         return dependencies
 
     def _touch_segments(self, start: int, end: int, writes: bool, node: int, conflicts: set[int]) -> bool:
