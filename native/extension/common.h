@@ -24,6 +24,7 @@ int driver(unsigned long long function, Arguments... arguments) {
 constexpr uintptr_t kExtraBuffer = 1, kExtraSize = 2;  // the keys of a launch's `extra` list
 
 PyObject* add_nodes(PyObject* module, PyObject* arguments);
+PyObject* set_arguments(PyObject* module, PyObject* arguments);
 PyObject* kernel_method(PyObject* module, PyObject* arguments);
 PyObject* call_each(PyObject* module, PyObject* arguments);
 PyObject* read_arguments(PyObject* module, PyObject* arguments);

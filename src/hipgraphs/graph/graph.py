@@ -109,7 +109,7 @@ class Graph:
                 tuple(self._targets),
                 dict(self._edge_kinds),
                 self.device,
-                self._exit_order(),
+                self._exit_order() if self._imported_exits else None,
                 self._unknowns,
                 self._imported,
                 {node.index: accesses for node, accesses in self._wired_for.items()},
@@ -117,8 +117,6 @@ class Graph:
         return self._snapshot
 
     def _exit_order(self) -> tuple[int, ...] | None:
-        if not self._imported_exits:
-            return None
         exits = set(range(len(self._nodes))).difference(self._sources)
         imported = [node.index for node in self._imported_exits if self._owns(node) and node.index in exits]
         order = imported + sorted(exits.difference(imported))

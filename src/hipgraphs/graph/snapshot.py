@@ -23,6 +23,7 @@ from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.ranges import Access, all_accesses
 
 _GRAPH_LIBRARIES = ("torch", "cupy", "cuda", "hip", "rocm")
+_BODIES, _SOURCE, _VALUES = map(attrgetter, ("bodies", "source", "values"))
 _Match = TypeVar("_Match")
 Path = tuple[int, ...]
 """Creation indices through child graphs. Below a conditional node comes the body's number, then the node's."""
@@ -97,6 +98,14 @@ class Snapshot:
     """The driver's graph that this was read from, which serves for as long as the two do the same."""
     wired_for: Mapping[int, list[Access]] = attrs.field(factory=dict)
     """For each node that was given other memory, what it touched when it got its edges."""
+    op_types: frozenset[type[Op]] = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        """Every use asks these, and for a small flat graph, finding them one by one would cost more than the use."""
+        types = frozenset(map(type, self.ops))
+        vars(self)["op_types"] = types
+        if not any(map(_BODIES, types)):
+            vars(self).update(nested=(), conditionals=(), bodies=(), all_op_types=types)
 
     @cached_property
     def dependencies(self) -> list[list[int]]:
@@ -129,14 +138,8 @@ class Snapshot:
         return order
 
     @cached_property
-    def op_types(self) -> frozenset[type[Op]]:
-        return frozenset(map(type, self.ops))
-
-    @cached_property
     def nested(self) -> tuple[int, ...]:
         """The nodes that hold graphs."""
-        if not any(op_type.bodies for op_type in self.op_types):
-            return ()
         return tuple(index for index, op in enumerate(self.ops) if op.bodies)
 
     @cached_property
@@ -170,16 +173,24 @@ class Snapshot:
     @cached_property
     def allocations(self) -> tuple[Allocation, ...]:
         """Each allocation used, here or in a body, in order of first use."""
-        values = map(value_of, dict.fromkeys(chain.from_iterable(map(attrgetter("values"), self.ops))))
-        own = (value.allocation for value in values if type(value) is Buffer)
-        return tuple(dict.fromkeys(chain(own, *(body.allocations for body in self.bodies))))
+        found: dict[Allocation, None] = {}
+        for value in dict.fromkeys(chain.from_iterable(map(_VALUES, self.ops))):
+            if type(value) not in (int, float) and type(value := value_of(value)) is Buffer:
+                found[value.allocation] = None
+        for body in self.bodies:
+            found |= dict.fromkeys(body.allocations)
+        return tuple(found)
 
     @cached_property
     def captures(self) -> tuple[Source, ...]:
         """The captured graphs that its nodes came from, here or in a body."""
-        owners = (memory.owner for memory in self.allocations if type(memory.owner) is Source)
-        found = chain(map(attrgetter("source"), self.ops), owners, *(body.captures for body in self.bodies))
-        return tuple(filter(None, dict.fromkeys(found)))
+        found = dict.fromkeys(map(_SOURCE, self.ops))
+        for memory in self.allocations:
+            if type(memory.owner) is Source:
+                found[memory.owner] = None
+        for body in self.bodies:
+            found |= dict.fromkeys(body.captures)
+        return tuple(filter(None, found))
 
     def edge_kind(self, source: int, target: int) -> str:
         return self.edge_kinds.get((source, target), "default")

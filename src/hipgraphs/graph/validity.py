@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
 
 from hipgraphs.errors import GraphError
 from hipgraphs.graph.lifetimes import Precedence, lifetimes_of, scratch_of
@@ -16,14 +18,16 @@ Fault = tuple[Path, str]
 
 
 def check_structure(graph: Snapshot) -> None:
-    for faults in (_scratch_faults(graph), _control_faults(graph, (), None, in_body=False)):
-        for path, fault in faults:
-            raise GraphError(f"{graph.describe(path)}: {fault}")
+    faults: list[Iterator[Fault]] = []
+    if "scratch" in map(attrgetter("origin"), graph.allocations):
+        faults.append(_scratch_faults(graph))
+    if graph.bodies or SetCondition in graph.op_types:
+        faults.append(_control_faults(graph, (), None, in_body=False))
+    for path, fault in chain(*faults):
+        raise GraphError(f"{graph.describe(path)}: {fault}")
 
 
 def _scratch_faults(graph: Snapshot) -> Iterator[Fault]:
-    if not any(memory.origin == "scratch" for memory in graph.allocations):
-        return
     forwards, backwards = Precedence(graph), Precedence(graph, backwards=True)
     for scratch, life in lifetimes_of(graph).items():
         buffer = f"the scratch buffer {scratch.name!r}" if scratch.name else "a scratch buffer"

@@ -35,13 +35,19 @@ class LiveGraph:
     def __init__(self, graph: Snapshot) -> None:
         self.values: dict[str, Value] = {}
         self.disabled: frozenset[Path] = frozenset()
-        self.copies: WeakKeyDictionary[Node, tuple[Path, ...]] = WeakKeyDictionary()
-        """The nodes of the copies that users have taken."""
         self._owners = {allocation: allocation.owner for allocation in graph.allocations}  # a buffer may be closed
         self._template: Snapshot | None = graph
-        self._wiring = attrs.evolve(graph, ops=(), nodes=())
         self._ops, self._nodes = list(graph.ops), list(graph.nodes)
         self._first: Paths | None = None
+
+    @cached_property
+    def copies(self) -> WeakKeyDictionary[Node, tuple[Path, ...]]:
+        """The nodes of the copies that users have taken."""
+        return WeakKeyDictionary()
+
+    @cached_property
+    def _wiring(self) -> Snapshot:
+        return attrs.evolve(self.template(), ops=(), nodes=())
 
     def template(self) -> Snapshot:
         if self._template is None:
@@ -121,7 +127,7 @@ class LiveGraph:
 
     def apply(self, changes: Changes, params: Mapping[str, Param]) -> None:
         """Ctrl-C may stop this anywhere. The values change in one step, and the ops follow them."""
-        _ = self._paths  # it is made from the nodes as they were
+        _ = self._paths, self._wiring  # these are made from the graph as it was
         uses = self.__dict__.pop("_uses", None) or Counter(chain.from_iterable(map(allocations_of, self._ops)))
         self.values.update({name: _value(param.value) for name, param in params.items()})
         below, self._template, unused = dict[int, dict[Path, Op]](), None, list[Allocation]()

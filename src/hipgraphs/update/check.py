@@ -37,8 +37,12 @@ def check_update(
     """
     profile = given(find_profile(driver, priorities), "device launch", device_launch)
     profile = given(profile, "never launched", getattr(old, "_never_launched", False))
-    pair = Comparison(snapshot_of(old, "old"), snapshot_of(new, "new"), profile)
-    return verdict_of(pair, pair.profile.walk(pair))
+    return judge(snapshot_of(old, "old"), snapshot_of(new, "new"), profile)
+
+
+def judge(old: Snapshot, new: Snapshot, profile: Profile) -> Verdict:
+    pair = Comparison(old, new, profile, whole_old=old)
+    return verdict_of(pair, profile.walk(pair))
 
 
 def verdict_of(pair: Comparison, findings: Iterable[Finding]) -> Verdict:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hipgraphs.graph.nodes import KernelLaunch
+from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.update import cuda_rules as rules
 from hipgraphs.update.comparison import UNPAIRED, Comparison, labels
@@ -18,7 +19,7 @@ _NONE, _SEVERAL = -1, -2
 def walk(pair: Comparison, first: tuple[int, int] = (0, 0)) -> Iterator[Finding]:
     """`first` is the number of the first conditional node at this level of each graph."""
     old, new = pair.old, pair.new
-    numbers = _numbered(old, first[0]), _numbered(new, first[1])
+    numbers = (_numbered(old, first[0]), _numbered(new, first[1])) if old.bodies or new.bodies else ({}, {})
     if not pair.new_prefix:
         yield from _device_updatable(pair)
     if len(old.ops) != len(new.ops):
@@ -34,13 +35,17 @@ def walk(pair: Comparison, first: tuple[int, int] = (0, 0)) -> Iterator[Finding]
 
 def _device_updatable(pair: Comparison) -> Iterator[Finding]:
     """The driver looks for these before all else, but only at the top level."""
-    graphs = pair.old, pair.new
-    top = [len([op for op in graph.ops if type(op) is KernelLaunch and op.config.device_updatable]) for graph in graphs]
-    if any(top):
+    old, new = pair.old, pair.new
+    if any(top := (_count_updatable(old.ops), _count_updatable(new.ops))):
         yield from pair.at_graph(rules.DEVICE_UPDATABLE, "device-updatable nodes", *top)
-    nested = [sum(op.config.device_updatable for op in rules.kernel_launches(*graph.bodies)) for graph in graphs]
-    if any(nested):
-        yield from pair.at_graph(rules.NESTED_UPDATABLE, "nested device-updatable nodes", *nested)
+    if old.bodies or new.bodies:
+        nested = [_count_updatable(rules.kernel_launches(*graph.bodies)) for graph in (old, new)]
+        if any(nested):
+            yield from pair.at_graph(rules.NESTED_UPDATABLE, "nested device-updatable nodes", *nested)
+
+
+def _count_updatable(ops: Iterable[Op]) -> int:
+    return len([op for op in ops if type(op) is KernelLaunch and op.config.device_updatable])
 
 
 def visiting_order(graph: Snapshot) -> list[int]:

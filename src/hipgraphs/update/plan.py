@@ -12,7 +12,7 @@ from hipgraphs.graph.nodes import HostCall, SetCondition
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
 from hipgraphs.update.align import aligned
-from hipgraphs.update.check import check_setter, check_update, setter_is_sound, verdict_of
+from hipgraphs.update.check import check_setter, judge, setter_is_sound, verdict_of
 from hipgraphs.update.comparison import Comparison, Profile
 from hipgraphs.update.profiles import find_profile
 from hipgraphs.update.sameness import same_wiring, same_work
@@ -120,7 +120,7 @@ def check_change(graph: Graph | Any, node: Node | str, /, *, driver: str | Profi
 
 def _check_replacement(old: Snapshot, new: Snapshot, profile: Profile) -> Verdict:
     """The whole update's verdict; or if that is not safe and the form is the same, that of the inner nodes' setters."""
-    whole = check_update(old, new, profile)
+    whole = judge(old, new, profile)
     if whole.safe or not (pairing := _place_for_place(Comparison(old, new, profile))):
         return whole
     changed = {path: op for path, before, op in _leaves(pairing) if op.bodies or not same_work(before, op)}
@@ -136,7 +136,8 @@ def _gravity(verdict: Verdict) -> tuple[bool, bool]:
 
 
 def _verdict(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) -> Verdict:
-    return min((check_update(old, new, profile) for profile in profiles), key=_gravity)
+    verdicts = [judge(old, new, profile) for profile in profiles]
+    return min(verdicts, key=_gravity) if len(verdicts) > 1 else verdicts[0]
 
 
 def _why(verdict: Verdict) -> str:

@@ -20,6 +20,9 @@ from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.cuda_rules import kernel_launches
+from hipgraphs.update.sameness import same_work
+
+_SELF_CONTAINED = frozenset((KernelLaunch, Memset, Memcpy, Empty))
 
 
 class CudaProgram(GpuProgram):
@@ -44,7 +47,13 @@ class CudaProgram(GpuProgram):
         return (trusted or not disabled) and super().set_disabled(disabled)
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
-        return not self._emptied and super().update(pairing, disabled)
+        if self._emptied:
+            return False
+        if _only_arguments_differ(pairing):  # a setter for every node takes a third as long as lowering and updating
+            with self._backend.current():
+                if self._first.set_arguments(self.executable, self.handles, pairing.old, pairing.new):
+                    return not (disabled or self._disabled) or self.set_disabled(disabled)
+        return super().update(pairing, disabled)
 
     def renumber(self, pairing: Comparison) -> bool:
         return not self._emptied and super().renumber(pairing)
@@ -54,6 +63,14 @@ class CudaProgram(GpuProgram):
 
     def setter(self, path: Path, op: Op) -> NodeSetter | None:
         return None if path in self._emptied else super().setter(path, op)
+
+
+def _only_arguments_differ(pairing: Comparison) -> bool:
+    """Other kinds of node point to their op, or to memory that comes with a lowering."""
+    if type(pairing.old_of) is not range or not pairing.new.op_types <= _SELF_CONTAINED:
+        return False
+    old, new, suspects = pairing.old.ops, pairing.new.ops, pairing.suspects()
+    return not suspects or all(same_work(old[index], new[index]) for index in suspects)
 
 
 def _is_plain(graph: Snapshot) -> bool:

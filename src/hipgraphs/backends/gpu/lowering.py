@@ -130,7 +130,7 @@ class Lowering:
         elif native is None or self.has_scratch:
             handles = [add(index) for index in range(len(snapshot.ops))]
         else:
-            call = backend.address_of("GraphAddKernelNode"), backend.kernel_params.extra.offset, backend.end_mark
+            call = self._kernel_call("GraphAddKernelNode")
             edges = ((), ()) if snapshot.edge_kinds else (snapshot.sources, snapshot.targets)
             handles, edges_added = native.add_nodes(
                 *call, graph, snapshot.ops, *edges, KernelLaunch, self._plain_prototype, add
@@ -146,6 +146,16 @@ class Lowering:
         if prefix:
             self._nested.update(((*prefix, index), handle) for index, handle in enumerate(handles))
         return handles
+
+    def set_arguments(self, executable: int, handles: Handles, old: Snapshot, new: Snapshot) -> bool:
+        """Set every top kernel node whose arguments differ. False if one is not plain; then only some are set."""
+        call = self._kernel_call("GraphExecKernelNodeSetParams")
+        return native is not None and native.set_arguments(
+            *call, executable, handles.top, old.ops, new.ops, KernelLaunch, self._plain_prototype
+        )
+
+    def _kernel_call(self, function: str) -> tuple[int, int, int]:
+        return self.backend.address_of(function), self.backend.kernel_params.extra.offset, self.backend.end_mark
 
     def _plain_prototype(self, kernel: Kernel | ImportedKernel, config: LaunchConfig) -> bytes | None:
         """None sends the node to `add_node`, which names it in errors."""

@@ -69,9 +69,9 @@ class Inference:
         ancestry = self.ancestry
         node = len(ancestry.parents)
         if accesses is None:
-            dependencies = sorted(ancestry.exits)
-            self._forget_all((ancestry.append(tuple(dependencies)),))
-            return dependencies
+            exits = sorted(ancestry.exits)
+            self._forget_all((ancestry.append(tuple(exits)),))
+            return exits
         conflicts, by_start = {*self._barriers}, self._footprints.by_start
         wide_reads, only_node = [], (node,)
         for start, end, writes in accesses:

@@ -1,0 +1,73 @@
+"""CUDA's executable updates through setters where only arguments differ. CI runs the same code on AMD's runtime."""
+
+import pytest
+
+import hipgraphs as hg
+from hipgraphs.backends.cuda.program import CudaProgram
+from hipgraphs.extension import native
+from hipgraphs.update.profiles import PROFILES
+from tests.runtime.kernels import ONE, bump, put
+
+
+@pytest.fixture
+def whole_updates(gpu, monkeypatch):
+    backend, calls, update = gpu.backend, [], gpu.backend.update_executable
+    if gpu.kind == "hip":
+        monkeypatch.setattr(backend, "instantiate", lambda *arguments: CudaProgram(backend, *arguments))
+        monkeypatch.setattr(backend, "profiles", (PROFILES["cuda"],))
+    monkeypatch.setattr(backend, "update_executable", lambda *handles: calls.append(1) or update(*handles))
+    return calls
+
+
+def chain(y, by, fill=1, last=bump):
+    graph = hg.Graph()
+    graph.memset(y, fill)
+    graph.kernel(bump, y, by, **ONE, name="first")
+    graph.kernel(bump, y, 100, **ONE)
+    graph.kernel(last, y, 1000, **ONE)
+    return graph
+
+
+def result(exe, y):
+    exe.launch()
+    return y.numpy()[0]
+
+
+def test_new_arguments_take_no_whole_update(gpu, whole_updates):
+    y = gpu.zeros(1, "i4")
+    with chain(y, hg.Param("by", 10)).instantiate(gpu) as exe:
+        assert result(exe, y) == 1111
+        for by in (20, 30):
+            exe.set(by=by)
+        assert exe.update(chain(y, 10)).safe
+        assert result(exe, y) == 1111
+        exe.disable("first")
+        exe.update(chain(y, 40))
+        assert result(exe, y) == 1101
+        exe.enable("first")
+        assert result(exe, y) == 1141
+    assert len(whole_updates) == (2 if native is None else 0)
+
+
+@pytest.mark.parametrize(("change", "expected"), [({"fill": 2}, 1122), ({"last": put}, 1000)])
+def test_any_other_difference_takes_one(gpu, whole_updates, change, expected):
+    y = gpu.zeros(1, "i4")
+    with chain(y, 10).instantiate(gpu) as exe:
+        assert result(exe, y) == 1111
+        exe.update(chain(y, 20, **change))
+        assert (result(exe, y), len(whole_updates)) == (expected, 1)
+        exe.update(chain(y, 10))
+        assert result(exe, y) == 1111
+
+
+def test_a_node_that_no_plain_setter_takes_is_updated_too(gpu, whole_updates):
+    def graph(by):
+        made = chain(y, by)
+        made.kernel(bump, y, by, grid=0, block=1)
+        made.kernel(bump, y, by, **ONE)
+        return made
+
+    y = gpu.zeros(1, "i4")
+    with graph(1).instantiate(gpu) as exe:
+        exe.update(graph(2))
+        assert (result(exe, y), len(whole_updates)) == (1105, 1)
