@@ -17,7 +17,10 @@ _PTX_FUNCTION = re.compile(r"\.(?:entry|func)\b\s*([\w$.]*)")
 
 
 def known_to_wait(kernel: Kernel | ImportedKernel) -> bool:
-    """Whether its text shows a wait. It is trusted to come on every path, and before the kernel touches memory."""
+    """Whether its text shows a wait. It is trusted to come on every path, and before the kernel touches memory.
+
+    Comments and `#if 0` blocks do not count. In PTX, the instruction must be in the kernel's own entry.
+    """
     return isinstance(kernel, Kernel) and _waits(kernel)
 
 

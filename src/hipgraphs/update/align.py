@@ -24,7 +24,10 @@ from hipgraphs.update.sameness import same_work
 
 BASE_STEPS = 1_000_000
 STEPS_PER_ITEM = 100
-"""For each node and each edge of the new graph."""
+"""For each node and each edge of the new graph. Fans, chains, trees, grids and complete layers need fewer than 30.
+
+What needs more is parts that differ though all their nodes look alike from nearby, as in Cai-Fürer-Immerman graphs.
+"""
 _STEPS_PER_RULE_TEST = 4
 
 

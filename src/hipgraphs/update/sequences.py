@@ -19,7 +19,8 @@ _WHOLE, _WINDOW = 3000, 1024
 def common_runs(old: Keys, new: Keys, gains: Sequence[int]) -> list[tuple[int, int]]:
     """The pairs of positions that gain most. A pair gains `gains[k]` for each row `k` in which its keys are equal.
 
-    Long sequences are matched a window at a time, of which the last quarter is matched again with the next.
+    Long sequences are matched a window at a time, of which the last quarter is matched again with the next. So the
+    match can lose its place where a stretch longer than a window was removed and another added.
     """
     start = _equal_run(old, new)
     tail = _equal_run(old[:, start:][:, ::-1], new[:, start:][:, ::-1])

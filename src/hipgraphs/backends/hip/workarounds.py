@@ -160,7 +160,7 @@ class _Builder:
         return firsts, lasts
 
     def _add_node(self, op: Op, path: Path) -> tuple[int, int]:
-        # A copy that the runtime itself has disabled no longer waits for its dependencies.
+        # On 6.x, a copy that the runtime itself has disabled no longer waits for its dependencies.
         try:
             op = _EMPTY if path in self.disabled else self.rewrite(op)
         except DeviceError as error:
