@@ -1,6 +1,9 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,11 +37,29 @@ def test_the_code_runs(page, kind, tmp_path, monkeypatch):
         pytest.skip("all of this page's code needs an NVIDIA GPU")
 
 
+def test_the_snapshot_example_passes_in_a_users_project(tmp_path):
+    blocks = BLOCK.findall((ROOT / "docs" / "testing.md").read_text())
+    (tmp_path / "test_mine.py").write_text("\n".join(code for _, code in blocks))
+    command = [sys.executable, "-m", "pytest", "-p", "hipgraphs.testing.plugin", "-k", "unchanged"]
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    for flags, outcome in (([], "1 failed"), (["--hg-update-snapshots"], "1 passed"), ([], "1 passed")):
+        run = subprocess.run(command + flags, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert outcome in run.stdout
+
+
+def leads_somewhere(page, link):
+    file, _, anchor = link.partition("#")
+    target = page.parent / file if file else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pages_with("](")
-def test_links_lead_to_files(page):
+def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [link for link in re.findall(r"\]\((?!https?:)([^)]+)", prose) if not leads_somewhere(page, link)] == []
 
 
 def test_the_readme_lists_every_page():

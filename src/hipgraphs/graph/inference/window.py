@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 REACH = 5120
-"""The window holds at least this many of the newest nodes, and at most twice as many."""
+"""The window holds at least this many of the newest nodes, and at most twice as many, in about 10 MB of bits."""
 
 
 class Window:
