@@ -25,7 +25,7 @@ from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.foreign import as_buffer
 from hipgraphs.ops.common import check_graph, grid_of, header, reachable
 
-_CAPACITIES = (16, 256)  # tensors in a kernel
+_CAPACITIES = (16, 256)  # tensors in a kernel; the arguments for 256 fit the 4 KiB that HIP allows
 _THREADS = 128
 _TILE_BYTES = 8192
 
