@@ -139,11 +139,17 @@ def test_a_wide_graph_gets_one_warning_on_a_gpu(gpu):
     forked.memset(y, 0)
     for node in independent(y).nodes:
         forked.add(node.op)
-    parent = hg.Graph()
+    with warnings.catch_warnings(action="error"):
+        forked.instantiate(gpu).close()
+    flat, parent = independent(y), hg.Graph()
+    for graph in (flat, forked):
+        graph.change(graph.nodes[-1], kernel=hg.Kernel("__global__ void k(volatile int* y, int) { *y; }", "k"))
     parent.child(forked)
-    for graph in (independent(y), forked, parent):
-        with pytest.warns(hg.PerformanceWarning, match=r"100 nodes side by side.*hipgraphs\.optimize") as caught:
+    said = r"100 nodes side by side.*kernel k \(#[\d.]+\) may wait.*`volatile`.*hipgraphs\.optimize"
+    for graph in (flat, forked, parent):
+        with pytest.warns(hg.PerformanceWarning, match=said) as caught:
             graph.instantiate(gpu).close()
         assert [warning.filename for warning in caught] == [__file__]
         with warnings.catch_warnings(action="error"):
+            graph.instantiate(gpu, arrange=False).close()
             hg.optimize(graph, lanes=64).instantiate(gpu).close()

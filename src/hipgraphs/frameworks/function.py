@@ -33,8 +33,7 @@ from hipgraphs.frameworks.tuning import tuned
 from hipgraphs.frameworks.turns import turns_on
 from hipgraphs.frameworks.wiring import shape_of, wired
 from hipgraphs.graph.graph import Graph
-from hipgraphs.passes.optimize import DEFAULT_LANES
-from hipgraphs.passes.width import MAX_LANES
+from hipgraphs.passes.width import DEFAULT_LANES, MAX_LANES
 
 _NEW_KEYS_IN_A_ROW = 8
 _MAX_WARM_UPS = 3

@@ -63,7 +63,7 @@ class Replay:
         if len(graph):
             with warnings.catch_warnings():  # all that operators use is kept, so a stale word is padding
                 warnings.simplefilter("ignore", CaptureWarning)
-                self._launch = graph.instantiate(library.device).launch
+                self._launch = graph.instantiate(library.device, arrange=False).launch
 
     def reuse_outputs(self) -> None:
         self.reused = [make() for make in self._makers]

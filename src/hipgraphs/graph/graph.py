@@ -372,16 +372,19 @@ class Graph:
     def _repr_svg_(self) -> str:
         return str(hooks.draw(self).svg)
 
-    def instantiate(self, device: Device | None = None, *, priorities: bool = False) -> Executable:
+    def instantiate(
+        self, device: Device | None = None, *, priorities: bool = False, arrange: bool = True
+    ) -> Executable:
         """An `Executable` of the graph as it is now, on `device`, by default the one that holds its memory.
 
-        CUDA heeds kernels' priorities only with `priorities`, and then no update can change them.
+        CUDA heeds kernels' priorities only with `priorities`, and then no update can change them. On a GPU, a very
+        wide graph runs as a few chains, unless `arrange` is false or its nodes may wait for each other.
 
         Raises `GraphError` if the graph cannot run there, as when it uses a placeholder, or memory that is closed,
         freed or another device's; `CompileError` if a kernel does not compile; and `DeviceError` if the driver fails.
-        Gives a `PerformanceWarning` for a very wide graph, and a `CaptureWarning` for what may be a stale pointer.
+        Gives a `PerformanceWarning` if it must stay wide, and a `CaptureWarning` for what may be a stale pointer.
         """
-        executable: Executable = hooks.instantiate(self, device, priorities=priorities)
+        executable: Executable = hooks.instantiate(self, device, priorities=priorities, arrange=arrange)
         return executable
 
     def add(self, op: Op, after: After = None, name: str | None = None) -> Node:

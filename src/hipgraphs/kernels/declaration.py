@@ -17,7 +17,7 @@ from hipgraphs.kernels.signature import Parameter, Signature, natural_alignment
 StatedSignature: TypeAlias = Signature | str | Sequence[Any]
 
 # Each branch that can run far also accepts the end of the text, so that no text is scanned twice.
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""(?P<blank> [^\S\n]+ | //[^\n]* | /\*.*?(?:\*/|\Z) )
       | (?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\( .*? (?:\)(?P=fence)"|\Z)
       | "(?:[^"\\\n]|\\.)*+"? | '(?:[^'\\\n]|\\.)*+'?
@@ -45,7 +45,7 @@ class _Unreadable(Exception):
 
 def _lines(text: str) -> Iterator[list[str]]:
     line: list[str] = []
-    for match in _TOKEN.finditer(text.replace("\\\n", "")):
+    for match in TOKEN.finditer(text.replace("\\\n", "")):
         token = match[0]
         if token == "\n":
             yield line

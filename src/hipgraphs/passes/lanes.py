@@ -6,8 +6,10 @@ from heapq import heappop, heappush
 
 from hipgraphs.graph.inference.history import Inference
 from hipgraphs.graph.nodes import Empty, KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.passes.pruning import without_redundant_edges
 from hipgraphs.passes.steps import Plan, Step, depth_first, levels, successors_of
+from hipgraphs.passes.width import DEFAULT_LANES
 
 
 def folded(plan: Plan, lanes: int) -> Plan:
@@ -35,6 +37,14 @@ def folded(plan: Plan, lanes: int) -> Plan:
                 if not waiting[successor] and claimed.setdefault(lane, successor) != successor:
                     heappush(ready, successor)
     return without_redundant_edges(depth_first(steps, range(len(steps))))
+
+
+def folded_edges(graph: Snapshot) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The sources and targets that fold a graph of default edges, with its nodes left where they are."""
+    steps = [Step(op, after=graph.dependencies[index], turns=(index,)) for index, op in enumerate(graph.ops)]
+    plan = folded(depth_first(steps, range(len(steps))), DEFAULT_LANES)
+    edges = sorted((step.turns[0], plan[source].turns[0]) for step in plan for source in step.after)
+    return tuple(source for _, source in edges), tuple(target for target, _ in edges)
 
 
 def loosened(plan: Plan) -> Plan:

@@ -15,11 +15,9 @@ from hipgraphs.passes.fusion import fused
 from hipgraphs.passes.lanes import folded, loosened
 from hipgraphs.passes.pruning import pruned
 from hipgraphs.passes.steps import plan_of, snapshot_from
-from hipgraphs.passes.width import MAX_LANES
+from hipgraphs.passes.width import DEFAULT_LANES, MAX_LANES
 from hipgraphs.update.cuda_walk import visiting_order
 from hipgraphs.update.profiles import find_profile
-
-DEFAULT_LANES = 16
 
 
 def optimize(

@@ -69,12 +69,12 @@ def _key_of(graph: Snapshot, device: Device) -> Key:
 class ExecutableCache:
     """At most `capacity` idle executables on `device`. The one that has been idle longest goes first.
 
-    `priorities` is as for `Graph.instantiate`. Raises `ArgumentError` if `device` is no `Device`, and `GraphError` if
-    the capacity is below 1.
+    `priorities` and `arrange` are as for `Graph.instantiate`. Raises `ArgumentError` if `device` is no `Device`, and
+    `GraphError` if the capacity is below 1.
     """
 
-    def __init__(self, device: Device, capacity: int = 32, *, priorities: bool = False) -> None:
-        self.device, self._priorities = as_device(device), priorities
+    def __init__(self, device: Device, capacity: int = 32, *, priorities: bool = False, arrange: bool = True) -> None:
+        self.device, self._options = as_device(device), {"priorities": priorities, "arrange": arrange}
         self.capacity = as_int("capacity", capacity, 1, 2**31)
         self._lock = threading.Lock()
         self._idle: dict[Key, list[Executable]] = {}
@@ -99,7 +99,7 @@ class ExecutableCache:
             self._leased[key] += 1
         try:
             if exe is None or way is None:
-                exe, outcome = Executable(graph, self.device, priorities=self._priorities), "misses"
+                exe, outcome = Executable(graph, self.device, **self._options), "misses"
             else:
                 with exe._exclusive():
                     outcome = "renewals" if exe._carry_out(way).method == "instantiate" else "hits"

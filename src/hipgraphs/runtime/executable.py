@@ -24,9 +24,9 @@ from hipgraphs.graph.params import Expression, Param
 from hipgraphs.graph.pointers import given_to
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
 from hipgraphs.memory.buffer import Buffer
-from hipgraphs.passes.width import warn_if_wide
 from hipgraphs.runtime import discovery
 from hipgraphs.runtime.admission import admit, admit_changes
+from hipgraphs.runtime.arranging import instantiate_in_lanes
 from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.disagreement import report_disagreement
 from hipgraphs.runtime.extents import Extents
@@ -66,10 +66,12 @@ class Executable(Launcher, Unique):
     _busy = False
     _never_launched = True
 
-    def __init__(self, graph: Graph, device: Device | None = None, *, priorities: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, device: Device | None = None, *, priorities: bool = False, arrange: bool = True
+    ) -> None:
         snapshot = settled(snapshot_of(graph))
         self.device = device = discovery.device_for(snapshot, device)
-        self._priorities = bool(priorities)
+        self._priorities, self._arrange = bool(priorities), arrange and device.kind != "cpu"
         self._choose_profiles()
         self._lock, self._launches, self._stream = threading.RLock(), Launches(device), _NO_STREAM
         self._extents: Extents | None = None
@@ -77,8 +79,6 @@ class Executable(Launcher, Unique):
         live = LiveGraph(snapshot)
         self._program: Program | None = self._instantiate(snapshot, frozenset())
         self._live = live
-        if device.kind != "cpu":
-            warn_if_wide(snapshot)
 
     def snapshot(self) -> Snapshot:
         with self._exclusive() as live:
@@ -214,6 +214,8 @@ class Executable(Launcher, Unique):
 
     def _instantiate(self, graph: Snapshot, disabled: frozenset[Path]) -> Program:
         self.device.retirement.release_finished()
+        if self._arrange:
+            return instantiate_in_lanes(self.device.backend, graph, disabled, self._priorities, warns=not self._live)
         return self.device.backend.instantiate(graph, disabled, self._priorities)
 
     def _launch(self, stream: Any, values: dict[str, Any]) -> None:

@@ -279,7 +279,7 @@ def run_once(
     priorities: bool = False,
 ) -> Any:
     """The arena's memory after one launch of an `Executable`."""
-    with Graph.from_snapshot(graph).instantiate(arena.device, priorities=priorities) as executable:
+    with Graph.from_snapshot(graph).instantiate(arena.device, priorities=priorities, arrange=False) as executable:
         if prepare:
             prepare(executable)
         executable.launch()

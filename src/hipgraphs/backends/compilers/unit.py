@@ -10,18 +10,12 @@ from pathlib import Path
 import attrs
 
 from hipgraphs.kernels.signature import Parameter, Signature
+from hipgraphs.kernels.text import PROVIDED_HEADERS
 
 SOURCE_FILE = "kernel.cu"
 CHECKS_FILE = "signature.check"
 FAST_MATH = ("--use_fast_math", "-use_fast_math", "-ffast-math")
 
-# These may be included everywhere. They are empty, because what they declare is always there.
-_PROVIDED_HEADERS = (
-    "cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "device_launch_parameters.h", "cuda_fp16.h",
-    "cuda_bf16.h", "hip/hip_runtime.h", "hip/hip_fp16.h", "hip/hip_bf16.h", "stdint.h", "cstdint",
-    "stddef.h", "cstddef", "math.h", "cmath", "float.h", "cfloat", "limits.h", "climits", "stdio.h",
-    "cstdio", "assert.h", "cassert",
-)  # fmt: skip
 _INCLUDE = re.compile(r'#[ \t]*+include[ \t]*+[<"]([^>"\n]{1,4096}+)')
 _DEFINE = re.compile(r"-D(?!NDEBUG\b)([A-Za-z]\w*)(?:=(.*))?")
 _FLOAT16_WORDS = re.compile("half|float16|fp16|bf16")
@@ -35,7 +29,7 @@ def shipped_files() -> dict[str, str]:
 
 def headers() -> dict[str, str]:
     """Every header that a unit can include with no include path."""
-    return dict.fromkeys(_PROVIDED_HEADERS, "\n") | shipped_files()
+    return dict.fromkeys(PROVIDED_HEADERS, "\n") | shipped_files()
 
 
 @attrs.frozen
@@ -56,7 +50,7 @@ class Unit:
     @property
     def reads_own_headers(self) -> bool:
         """Whether the result may depend on files of the user's, which no cache key covers."""
-        others = [match for match in _INCLUDE.finditer(self.source) if match[1] not in _PROVIDED_HEADERS]
+        others = [match for match in _INCLUDE.finditer(self.source) if match[1] not in PROVIDED_HEADERS]
         if any(flag.startswith(("-include", "--pre-include")) for flag in self.options):
             return True
         has_path = any(flag.startswith(("-I", "--include-path", "-isystem")) for flag in self.options)
