@@ -46,7 +46,7 @@ def _rows(device, parts, smoke, by_lanes):
 
         yield from captured_rows(device, effort)
     if "shapes" in parts:
-        rows, timings = shape_rows(device, *((10, 8) if smoke else (1024, 256)), effort)
+        rows, timings = shape_rows(device, *((10, 8, 10) if smoke else (1024, 256, 1000)), effort)
         by_lanes |= timings
         yield from rows
     if "calls" in parts and device.kind in RIVALS:

@@ -59,7 +59,7 @@ def _plot_calls(axes, rows):
 def _plot_lanes(axes, by_lanes, cells):
     times, captured = [*map(_median, by_lanes.values())], _median(cells["C++"])
     bars = axes.bar(
-        [*list(by_lanes)[:-1], "as\nbuilt"], times, color=[_COLOURS["hipgraphs"]] * (len(times) - 1) + ["grey"]
+        [*list(by_lanes)[:-1], "no\nlanes"], times, color=[_COLOURS["hipgraphs"]] * (len(times) - 1) + ["grey"]
     )
     axes.bar_label(bars, [f"{time:,.0f}" for time in times], fontsize=8)
     axes.axhline(captured, color="black", linewidth=0.8, linestyle="--")

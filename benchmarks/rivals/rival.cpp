@@ -112,10 +112,11 @@ void update_executable(CUgraphExec exec, CUgraph graph) {
 
 void update(Chain* chain, CUgraph graph) { update_executable(chain->exec, graph); }
 
-// Kernel `i` works on row `i` of `y`, with `a` = 1 and `b` = `i`.
-CUgraphExec capture_kernels(CUfunction step, CUstream stream, CUdeviceptr y, CUdeviceptr x, size_t count) {
+// Kernel `i` works on `y` plus `i` strides, with `a` = 1 and `b` = `i`.
+CUgraphExec capture_kernels(CUfunction step, CUstream stream, CUdeviceptr y, CUdeviceptr x, size_t count,
+                            size_t stride) {
   return capture(stream, [&] {
-    for (unsigned a = 1, b = 0; b < count; ++b, y += kThreads * sizeof(unsigned)) {
+    for (unsigned a = 1, b = 0; b < count; ++b, y += stride) {
       void* arguments[] = {&y, &x, &a, &b};
       CHECK(cuLaunchKernel(step, 1, 1, 1, kThreads, 1, 1, 0, stream, arguments, nullptr));
     }

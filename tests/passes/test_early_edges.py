@@ -7,7 +7,9 @@ import networkx as nx
 import pytest
 
 import hipgraphs as hg
+from hipgraphs.graph.lifetimes import Precedence
 from hipgraphs.graph.snapshot import EDGE_KINDS
+from hipgraphs.graph.validity import check_structure
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.waiting import known_to_wait
 
@@ -107,8 +109,8 @@ def test_binding_an_alias_across_an_edge_that_does_not_order_is_refused():
         pair(EAGER, "programmatic", Y).bind({"y": X})
 
 
-def unordered(graph):
-    """By brute force, over the moments at which each kernel starts, begins its work, and ends."""
+def moments_of(graph):
+    """Those at which each kernel starts, begins its work, and ends."""
     moments = nx.DiGraph()
     for node in graph.nodes:
         nx.add_path(moments, [(node, "start"), (node, "work"), (node, "end")])
@@ -117,6 +119,11 @@ def unordered(graph):
         moments.add_edge((a, "end" if kind == "default" else "start"), (b, "start"))
         if kind.startswith("programmatic") and b.op.kernel is PATIENT:
             moments.add_edge((a, "end"), (b, "work"))
+    return moments
+
+
+def unordered(graph):
+    moments = moments_of(graph)
     return {
         frozenset((a, b))
         for a, b in itertools.combinations(graph.nodes, 2)
@@ -133,8 +140,28 @@ def test_order_through_early_edges_agrees_with_brute_force():
         for a, b in itertools.combinations(nodes, 2):
             if rng.random() < 0.6:
                 graph.add_edge(a, b, kind=rng.choice([*EDGE_KINDS]))
-        expected = unordered(graph)
+        expected, moments = unordered(graph), moments_of(graph)
+        forwards, backwards = Precedence(graph.snapshot()), Precedence(graph.snapshot(), backwards=True)
+        for a, b in itertools.permutations(nodes, 2):
+            late = not nx.has_path(moments, (a, "end"), (b, "work"))
+            assert bool(forwards.not_before([a.index], b.index)) == late, seed
+            assert bool(backwards.not_before([b.index], a.index)) == late, seed
         for race in hg.find_races(graph):
             assert frozenset(race.edge) in expected, seed
             graph.add_edge(*race.edge)
         assert (unordered(graph), hg.find_races(graph)) == (set(), []), seed
+
+
+@pytest.mark.parametrize("consumer", [EAGER, PATIENT])
+def test_scratch_is_not_freed_behind_a_kernel_that_does_not_wait(consumer):
+    graph = hg.Graph()
+    scratch = graph.alloc(1, "i4")
+    graph.kernel(EAGER, scratch, **ONE, name="a")
+    graph.kernel(consumer, X, **ONE, name="b", after=())
+    graph.add_edge("a", "b", kind="programmatic")
+    graph.free(scratch, after="b")
+    if consumer is PATIENT:
+        check_structure(graph.snapshot())
+    else:
+        with pytest.raises(hg.GraphError, match=r"'a'.*can run after free"):
+            check_structure(graph.snapshot())

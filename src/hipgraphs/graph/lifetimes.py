@@ -9,9 +9,10 @@ from operator import lt
 import attrs
 
 from hipgraphs.graph.inference.ancestry import Ancestry
+from hipgraphs.graph.inference.early import awaits_end
 from hipgraphs.graph.nodes import Alloc, Free
 from hipgraphs.graph.op import Op, allocations_of
-from hipgraphs.graph.snapshot import Snapshot
+from hipgraphs.graph.snapshot import Snapshot, grouped
 from hipgraphs.memory.allocation import Allocation
 
 
@@ -43,7 +44,10 @@ def lifetimes_of(graph: Snapshot) -> dict[Allocation, Lifetime]:
 
 
 class Precedence:
-    """Which nodes of a finished graph come before which. `rank` numbers them in an order that could run."""
+    """Which nodes of a finished graph end before which do their work. `rank` numbers them in an order that could run.
+
+    Where some kernel can start early and does not wait, each node is searched as two steps: its start, and its work.
+    """
 
     def __init__(self, graph: Snapshot, *, backwards: bool = False) -> None:
         self._graph, self._backwards = graph, backwards
@@ -52,20 +56,44 @@ class Precedence:
         self.rank = dict(zip(self._order, range(len(order)), strict=True))
 
     @cached_property
+    def _early(self) -> dict[tuple[int, int], bool]:
+        """Whether the target of each early edge waits. Empty if all do, since the order is then the usual one."""
+        ops = self._graph.ops
+        early = {(a, b): awaits_end(kind, ops[a], ops[b]) for (a, b), kind in self._graph.edge_kinds.items()}
+        return {} if all(early.values()) else early
+
+    @cached_property
+    def _work(self) -> dict[int, int]:
+        """The step at which each node does its work. Its start is the other of that pair."""
+        return {node: 2 * r + (not self._backwards) for node, r in self.rank.items()} if self._early else self.rank
+
+    @cached_property
     def _ancestry(self) -> Ancestry:
-        ancestry, rank = Ancestry(), self.rank
-        parents = self._graph.successors if self._backwards else self._graph.dependencies
-        for index in self._order:
-            ancestry.append(tuple([rank[parent] for parent in parents[index]]))
+        ancestry = Ancestry()
+        for parents in self._parents():
+            ancestry.append(tuple(parents))
         return ancestry
 
+    def _parents(self) -> Iterable[list[int]]:
+        graph, work, early = self._graph, self._work, self._early
+        if not early:
+            parents = graph.successors if self._backwards else graph.dependencies
+            return ([work[parent] for parent in parents[index]] for index in self._order)
+        edges = [(step ^ 1, step) for step in work.values()]
+        for a, b in zip(graph.sources, graph.targets, strict=True):
+            edges.append((work[a] ^ ((a, b) in early), work[b] ^ 1))
+            if early.get((a, b)):
+                edges.append((work[a], work[b]))
+        return grouped(2 * len(work), map(max, edges), map(min, edges))
+
     def not_before(self, nodes: Collection[int], last: int) -> list[int]:
-        """Those of `nodes` from which no edges lead to `last`."""
-        rank = self.rank
-        possible = {rank[node] for node in nodes if rank[node] < rank[last]}
-        found = self._ancestry.ancestors_among(possible, [rank[last]]) if possible else ()
-        return [node for node in nodes if rank[node] not in found]
+        """Those of `nodes` that edges do not put before `last`."""
+        work = self._work
+        possible = {work[node] for node in nodes if work[node] < work[last]}
+        found = self._ancestry.ancestors_among(possible, [work[last]]) if possible else ()
+        return [node for node in nodes if work[node] not in found]
 
     def latest(self, nodes: Iterable[int]) -> list[int]:
         """Those of `nodes` that come before no other."""
-        return [self._order[rank] for rank in self._ancestry.latest(sorted(self.rank[node] for node in nodes))]
+        node_at = {self._work[node]: node for node in nodes}
+        return [node_at[step] for step in self._ancestry.latest(sorted(node_at))]

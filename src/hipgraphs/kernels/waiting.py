@@ -1,17 +1,24 @@
-"""Whether a kernel waits for the kernels that its programmatic edges come from."""
+"""Whether a kernel waits for the kernels that its programmatic edges come from, and making it wait."""
 
 from __future__ import annotations
 
 import functools
 import re
+from typing import Any
 
+from hipgraphs.errors import GraphError
 from hipgraphs.kernels.declaration import find_functions, find_macros
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.text import short_name, text_of
 
 _CALL = "cudaGridDependencySynchronize"
+_OUR_WAIT = "HIPGRAPHS_OVERLAP"
+"""A macro of hipgraphs_portable.h."""
 _INSTRUCTION = "griddepcontrol.wait"
 _ASM = frozenset({"asm", "__asm", "__asm__"})
+_RESTRICT = frozenset({"__restrict__", "__restrict"})
+_READ_ONLY_LOAD = re.compile(r"__ld[a-z]{1,2}$|tex(?:[123]D|Cubemap)")
 _PTX_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _PTX_FUNCTION = re.compile(r"\.(?:entry|func)\b\s*([\w$.]*)")
 
@@ -27,7 +34,7 @@ def known_to_wait(kernel: Kernel | ImportedKernel) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _waits(kernel: Kernel) -> bool:
     if kernel.source is not None:
-        return kernel.name.partition("<")[0].rpartition("::")[2] in _waiting_names(kernel.source)
+        return short_name(kernel) in _waiting_names(kernel.source)
     if kernel.binary is None or b"\0" in kernel.binary.rstrip(b"\0"):  # machine code
         return False
     parts = _PTX_FUNCTION.split(_PTX_COMMENT.sub("", kernel.binary.decode("latin-1")))
@@ -49,7 +56,7 @@ def _waiting_names(source: str) -> frozenset[str]:
             tokens.add(_CALL)
         for token in tokens:
             users.setdefault(token, []).append(number)
-    found = [_CALL]
+    found = [_CALL, _OUR_WAIT]
     for waiting in found:
         for number in users.pop(waiting, ()):
             name = bodies[number][0]
@@ -57,3 +64,48 @@ def _waiting_names(source: str) -> frozenset[str]:
             if not lacking[name]:
                 found.append(name)
     return frozenset(found)
+
+
+def with_wait(kernel: Kernel | ImportedKernel) -> Kernel | None:
+    """The same kernel, but that it first lets the next one start, and waits. None if that cannot be done soundly."""
+    return _with_wait(kernel) if type(kernel) is Kernel else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_wait(kernel: Kernel) -> Kernel | None:
+    """The compiler may move a load of what it takes for read-only memory above the wait.
+
+    So `__restrict__` goes, and a kernel that can make such a load in another way is refused.
+    """
+    if _was_given_wait(kernel):
+        return kernel
+    text, source = text_of(kernel), kernel.source
+    if text is None or source is None or not text.defines(kernel) or any("restrict" in t for t in text.directives):
+        return None
+    if any(token in _ASM or _READ_ONLY_LOAD.match(token) for token in {*text.code_for(kernel), *text.directives}):
+        return None
+    openings, pieces, start = {found.opening for found in text.kernels}, list[str](), 0
+    for number, (token, end) in enumerate(zip(text.code, text.ends, strict=True)):
+        if number in openings or token in _RESTRICT:  # every kernel alike, so that they stay one source
+            pieces.append(source[start : end - len(token)] + (f"{{ {_OUR_WAIT};" if token == "{" else ""))
+            start = end
+    source = "".join(pieces) + source[start:]
+    return Kernel(
+        source, kernel.name, signature=kernel.signature, options=kernel.options, max_threads=kernel.max_threads
+    )
+
+
+def _was_given_wait(kernel: object) -> bool:
+    return type(kernel) is Kernel and _OUR_WAIT in (kernel.source or "") and known_to_wait(kernel)
+
+
+def replacing(old: Kernel | ImportedKernel, new: Any) -> Any:
+    """What takes the place of `old` when it is changed to `new`. Its edges may count on the wait that it was given."""
+    if new is old or not _was_given_wait(old):
+        return new
+    if isinstance(new, Kernel | ImportedKernel) and not with_wait(new):
+        raise GraphError(
+            f"it may start before the kernel that it follows has ended, and {new.name} cannot be made to wait for "
+            "that. Change the graph before optimizing it with overlap=True"
+        )
+    return with_wait(new) or new

@@ -13,6 +13,7 @@ from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot, snapshot_of
 from hipgraphs.passes.fusion import fused
 from hipgraphs.passes.lanes import folded, loosened
+from hipgraphs.passes.overlap import overlapped
 from hipgraphs.passes.pruning import pruned
 from hipgraphs.passes.steps import plan_of, snapshot_from
 from hipgraphs.passes.width import DEFAULT_LANES, MAX_LANES
@@ -26,6 +27,7 @@ def optimize(
     lanes: int | None = DEFAULT_LANES,
     fuse: bool = True,
     loosen: bool = False,
+    overlap: bool = False,
     driver: str = "hip",
 ) -> Graph:
     """A graph with the same results that runs faster. `graph` is not changed.
@@ -37,10 +39,13 @@ def optimize(
     `loosen` first drops the edges of a chain that no read or write needs. It trusts that kernels touch only their
     pointer arguments, and its results can update each other only if the graphs' buffers overlap alike.
 
+    `overlap` lets each small kernel of a chain start while the one before it runs, on NVIDIA GPUs from sm_90 on. Its
+    source is given a wait. The results can update each other only if the same kernels are small in both.
+
     Raises `GraphError` for an unknown driver, `lanes` out of range, or a changed node that lacks an edge that it needs.
     """
     lanes = None if lanes is None else as_int("lanes", lanes, 1, MAX_LANES)
-    passes = _Passes(lanes, fuse, loosen, find_profile(driver).vendor)
+    passes = _Passes(lanes, fuse, loosen, overlap, find_profile(driver).vendor)
     return Graph.from_snapshot(passes.run(settled(snapshot_of(graph)), in_child=False))
 
 
@@ -49,6 +54,7 @@ class _Passes:
     lanes: int | None
     fuse: bool
     loosen: bool
+    overlap: bool
     vendor: str
 
     def run(self, graph: Snapshot, in_child: bool) -> Snapshot:
@@ -60,6 +66,8 @@ class _Passes:
             plan = pruned(fewer)
         if self.lanes is not None:
             plan = folded(plan, self.lanes)
+        if self.overlap:
+            plan = overlapped(plan)
         return snapshot_from(plan, graph)
 
     def _pairing_order(self, graph: Snapshot, in_child: bool) -> list[int]:

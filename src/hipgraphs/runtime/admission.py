@@ -6,14 +6,16 @@ from collections.abc import Callable
 
 from hipgraphs.backends.protocol import Changes
 from hipgraphs.errors import GraphError
+from hipgraphs.graph.aliasing import possible_accesses, unordered_pairs
 from hipgraphs.graph.lifetimes import gains_scratch, scratch_of
-from hipgraphs.graph.nodes import HostCall, Opaque, SetCondition
+from hipgraphs.graph.nodes import HostCall, KernelLaunch, Opaque, SetCondition
 from hipgraphs.graph.op import Op, allocations_of
 from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.graph.validity import (
     check_structure,
     copies_pageable,
 )
+from hipgraphs.kernels.waiting import known_to_wait
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.runtime.audit import check_pointers
 from hipgraphs.runtime.device import Device
@@ -40,8 +42,26 @@ def admit_changes(changes: Changes, live: LiveGraph, device: Device, changed: Ca
         if fault := _op_fault(new, device, live.holds):
             raise GraphError(f"{live.describe(path)}: {fault}")
         matters |= gains_scratch(old, new) or isinstance(new, SetCondition) or (len(path) > 1 and copies_pageable(new))
+        if _stops_waiting(old, new):
+            matters = True
+            _refuse_lost_order(live.snapshot(), changed(), live.describe(path))
     if matters:
         check_structure(changed())
+
+
+def _stops_waiting(old: Op, new: Op) -> bool:
+    if type(old) is not KernelLaunch or type(new) is not KernelLaunch or old.kernel is new.kernel:
+        return False
+    return known_to_wait(old.kernel) and not known_to_wait(new.kernel)
+
+
+def _refuse_lost_order(old: Snapshot, new: Snapshot, what: str) -> None:
+    known = set(unordered_pairs(old, possible_accesses))
+    for first, second in (pair for pair in unordered_pairs(new, possible_accesses) if pair not in known):
+        raise GraphError(
+            f"{what}: its new kernel is not known to wait, so across programmatic edges {new.describe(first)} and "
+            f"{new.describe(second)} would touch the same bytes in no fixed order"
+        )
 
 
 def _op_fault(op: Op, device: Device, admitted: Callable[[Allocation], bool]) -> str | None:

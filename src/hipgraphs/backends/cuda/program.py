@@ -35,7 +35,7 @@ class CudaProgram(GpuProgram):
             )
         self._emptied = disabled
         lowered = _with_default_edges(graph.replaced(dict.fromkeys(disabled, Empty()))) if disabled else graph
-        super().__init__(backend, lowered, priorities, ConditionalLowering)
+        super().__init__(backend, lowered, priorities, _lower)
         self._is_plain = _is_plain(graph)
         ops = graph.walk() if self._is_plain and graph.all_op_types & {Memset, Memcpy} else ()
         self._transfers = {self.handles[path] for path, _, op in ops if op.kind in ("memset", "memcpy")}
@@ -71,6 +71,13 @@ def _only_arguments_differ(pairing: Comparison) -> bool:
         return False
     old, new, suspects = pairing.old.ops, pairing.new.ops, pairing.suspects()
     return not suspects or all(same_work(old[index], new[index]) for index in suspects)
+
+
+def _lower(backend: GpuBackend, graph: Snapshot) -> ConditionalLowering:
+    """Before sm_90 a kernel has no instruction to wait with."""
+    if (graph.edge_kinds or graph.nested) and int(backend.arch.removeprefix("sm_")) < 90:
+        graph = _with_default_edges(graph)
+    return ConditionalLowering(backend, graph)
 
 
 def _is_plain(graph: Snapshot) -> bool:

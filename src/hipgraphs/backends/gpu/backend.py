@@ -74,6 +74,7 @@ class GpuBackend(Backend):
     """What ends a launch's `extra` list."""
 
     name: str
+    arch: str
     version: tuple[int, int]
     context: int
     profiles: tuple[Profile, ...]

@@ -19,6 +19,7 @@ from hipgraphs.kernels.arguments import read_argument, write_argument
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.kernels.signature import Parameter, Place
+from hipgraphs.kernels.waiting import replacing
 from hipgraphs.memory.buffer import Buffer, as_dtype
 from hipgraphs.memory.ranges import Access
 
@@ -121,7 +122,7 @@ class KernelLaunch(Op):
         for name in changes.keys() - fields.keys():
             raise ArgumentError(f"it has no field {name!r}; its fields are: {', '.join(fields)}")
         patches = [(self.place_of(key), value) for key, value in single.items()]
-        kernel, args = changes.pop("kernel", self.kernel), changes.pop("args", fields["args"])
+        kernel, args = replacing(self.kernel, changes.pop("kernel", self.kernel)), changes.pop("args", fields["args"])
         config = self.config.changed(**changes)
         if kernel is self.kernel and args is fields["args"]:
             _check_bounds(kernel, config)

@@ -105,6 +105,13 @@ using ::isnan, ::isinf, ::isfinite, ::signbit;
 #define NAN __builtin_nanf("")
 #endif
 
+// What optimize(overlap=True) starts a kernel with: let the next one start, and wait for the end of the last.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define HIPGRAPHS_OVERLAP asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory")
+#else
+#define HIPGRAPHS_OVERLAP
+#endif
+
 #ifndef HIP_DYNAMIC_SHARED
 #define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];
 #endif
