@@ -19,10 +19,12 @@ __global__ void shift(unsigned* __restrict__ y, const unsigned* __restrict__ x, 
   unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= n) return;
   unsigned value = x[(i + 97) % n], noise = i;
-  for (unsigned k = 0; k < delay; ++k) noise = noise * noise + 1;
+  DELAY
   y[i] = value * 3 + 1 + (noise == 0x12345679u && delay == 1);
 }"""
-SHIFT = hg.Kernel(SLOW, "shift")
+STIR = "noise = noise * noise + 1;"
+SHIFT = hg.Kernel(SLOW.replace("DELAY", f"if (delay) {{ {STIR * 1000} }}"), "shift")
+LOOPING = hg.Kernel(SLOW.replace("DELAY", f"for (unsigned k = 0; k < delay; ++k) {STIR}"), "shift")
 UNCACHED = hg.Kernel("__global__ void k(int* y, int by) { *y = __ldg(y) + by; }", "k")
 X = hg.placeholder(1, "i4")
 
@@ -62,6 +64,19 @@ def test_a_chain_gets_programmatic_edges_and_kernels_that_wait():
 def test_other_kernels_are_left_as_they_are(graph):
     fast = hg.optimize(graph, overlap=True)
     assert kinds(fast) == ["default"] * 2 and [n.op for n in fast.nodes] == [n.op for n in graph.nodes]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "lanes", "grid", "early"),
+    [(SHIFT, 1, 128, True), (SHIFT, 16, 16, True), (SHIFT, 16, 128, False), (LOOPING, 1, 1, False)],
+)
+def test_only_a_few_short_blocks_let_the_next_kernel_start_at_once(kernel, lanes, grid, early):
+    graph = hg.Graph()
+    for y in [hg.placeholder(1, "u4") for _ in range(lanes)] * 2:
+        graph.kernel(kernel, y, y, 1, 0, grid=grid, block=32)
+    fast = hg.optimize(graph, overlap=True)
+    assert kinds(fast) == ["programmatic"] * lanes
+    assert {node.op.kernel for node in fast.nodes} == {with_wait(kernel, trigger=early)}
 
 
 def test_the_authors_own_early_edge_keeps_its_kernels():
@@ -104,9 +119,10 @@ def test_the_compiled_wait_comes_before_every_load_and_branch(kernel):
     def ptx(kernel, arch):
         return nvrtc.compile_for_cuda(kernel, arch).binary.decode()
 
-    waiting = with_wait(kernel)
+    waiting = with_wait(kernel, trigger=True)
     before, _, after = ptx(waiting, "compute_90").partition("griddepcontrol.wait")
     assert "ld.global" in after and "ld.global.nc" not in after
+    assert "griddepcontrol.launch_dependents" in before
     assert not any(word in before for word in ("ld.global", "st.global", "bra", "ret;"))
     assert "griddepcontrol" not in ptx(waiting, "compute_80")
     assert waiting.source.count("\n") == kernel.source.count("\n")
@@ -120,8 +136,8 @@ def test_order_carries_along_a_chain(dev, holder):
     memory, body, last = dev.array(data), hg.Graph(), ()
     steps = [(link % 6, (link + 3) % 6, rng.choice([0, n, n]), rng.choice([0, 0, 2000])) for link in range(60)]
     for dst, src, size, delay in steps:
-        delay *= dev.kind == "cuda"
-        last = body.kernel(SHIFT, memory[dst], memory[src], size, delay, grid=n // 128, block=128, after=last)
+        kernel, delay = rng.choice([SHIFT, SHIFT, LOOPING]), delay * (dev.kind == "cuda")
+        last = body.kernel(kernel, memory[dst], memory[src], size, delay, grid=n // 128, block=128, after=last)
     graph = hg.Graph() if holder else body
     if holder:
         graph.child(body) if holder == "child" else graph.while_(dev.array(np.int32([1])), body, limit=2)

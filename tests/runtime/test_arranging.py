@@ -9,11 +9,12 @@ import pytest
 
 import hipgraphs as hg
 from hipgraphs import ops
+from hipgraphs.graph.snapshot import assemble
 from hipgraphs.kernels.spinning import why_it_may_spin
 from hipgraphs.passes.lanes import folded_edges
 from hipgraphs.passes.width import too_wide, why_it_must_stay_wide
 from hipgraphs.runtime.arranging import ArrangedProgram
-from tests.passes.programs import CELL, inferred, interpret, random_bytes, random_program
+from tests.passes.programs import CELL, add_instruction, inferred, interpret, random_bytes, random_program
 from tests.runtime.kernels import ONE, axpy, bump, count, put
 
 pytestmark = pytest.mark.filterwarnings("error::hipgraphs.DriverWarning", "error::hipgraphs.PerformanceWarning")
@@ -95,6 +96,49 @@ def test_graphs_in_any_order_update_it_in_place(gpu, how):
                 expected[3], expected[7] = 999, 7 * scale + by
                 assert result(exe, y, by7=by) == expected
         assert exe._program is program
+
+
+def renumbered(graph, rng):
+    """Roots and exits keep their places, so that every driver pairs it with `graph`."""
+    old = graph.snapshot()
+    inner = sorted(set(old.sources) & set(old.targets))
+    moves = dict(zip(inner, rng.sample(inner, len(inner)), strict=True))
+    place = [moves.get(index, index) for index in range(len(old.ops))]
+    order = sorted(range(len(place)), key=place.__getitem__)
+    edges = [(place[a], place[b]) for a, b in zip(old.sources, old.targets, strict=True)]
+    return hg.Graph.from_snapshot(assemble([old.ops[i] for i in order], [old.nodes[i].name for i in order], edges))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_renumbered_graphs_update_it_in_place(gpu, nested):
+    rng, data = random.Random(0), random_bytes(CELL * 300)
+    memory, flag = gpu.array(data), gpu.array(np.int32([1]))
+    places = [[CELL * cell for cell in rng.sample(range(300), 2)] for _ in range(300)]
+    salts = [0] * len(places)
+
+    def build():
+        body, graph = hg.Graph(), hg.Graph()
+        for number, (place, salt) in enumerate(zip(places, salts, strict=True)):
+            add_instruction(body, memory, ("mix", (*place, salt)), name=f"n{number}")
+        if not nested:
+            return renumbered(body, rng)
+        graph.memset(flag, 1)
+        graph.if_(flag, renumbered(body, rng))
+        graph.if_(flag, holding(hg.Graph()), after=graph.nodes[-1])
+        return graph
+
+    with build().instantiate(gpu) as exe:
+        program = exe._program
+        for way in (exe.update, exe.become, exe.update, exe.become):
+            for number in rng.sample(range(len(salts)), 30):
+                salts[number] += 1
+            way(build())
+            salts[number] = 99
+            exe.change(f"n{number}", salt=99)
+            exe.launch()
+            data = interpret([("mix", (*place, salt)) for place, salt in zip(places, salts, strict=True)], data)
+            assert np.array_equal(memory.numpy(), data)
+        assert exe._program is program and program._places
 
 
 def test_a_disabled_node_follows_its_name(gpu):

@@ -13,8 +13,8 @@ from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.kernels.text import short_name, text_of
 
 _CALL = "cudaGridDependencySynchronize"
-_OUR_WAIT = "HIPGRAPHS_OVERLAP"
-"""A macro of hipgraphs_portable.h."""
+_OUR_TRIGGER, _OUR_WAIT = "HIPGRAPHS_TRIGGER", "HIPGRAPHS_WAIT"
+"""Macros of hipgraphs_portable.h."""
 _INSTRUCTION = "griddepcontrol.wait"
 _ASM = frozenset({"asm", "__asm", "__asm__"})
 _RESTRICT = frozenset({"__restrict__", "__restrict"})
@@ -66,13 +66,13 @@ def _waiting_names(source: str) -> frozenset[str]:
     return frozenset(found)
 
 
-def with_wait(kernel: Kernel | ImportedKernel) -> Kernel | None:
-    """The same kernel, but that it first lets the next one start, and waits. None if that cannot be done soundly."""
-    return _with_wait(kernel) if type(kernel) is Kernel else None
+def with_wait(kernel: Kernel | ImportedKernel, *, trigger: bool = False) -> Kernel | None:
+    """The kernel with a wait at its start, or None if that is unsound. With `trigger` it first lets the next start."""
+    return _with_wait(kernel, trigger) if type(kernel) is Kernel else None
 
 
 @functools.lru_cache(maxsize=1024)
-def _with_wait(kernel: Kernel) -> Kernel | None:
+def _with_wait(kernel: Kernel, trigger: bool) -> Kernel | None:
     """The compiler may move a load of what it takes for read-only memory above the wait.
 
     So `__restrict__` goes, and a kernel that can make such a load in another way is refused.
@@ -84,10 +84,11 @@ def _with_wait(kernel: Kernel) -> Kernel | None:
         return None
     if any(token in _ASM or _READ_ONLY_LOAD.match(token) for token in {*text.code_for(kernel), *text.directives}):
         return None
+    opening = f"{{ {_OUR_TRIGGER}; {_OUR_WAIT};" if trigger else f"{{ {_OUR_WAIT};"
     openings, pieces, start = {found.opening for found in text.kernels}, list[str](), 0
     for number, (token, end) in enumerate(zip(text.code, text.ends, strict=True)):
         if number in openings or token in _RESTRICT:  # every kernel alike, so that they stay one source
-            pieces.append(source[start : end - len(token)] + (f"{{ {_OUR_WAIT};" if token == "{" else ""))
+            pieces.append(source[start : end - len(token)] + (opening if token == "{" else ""))
             start = end
     source = "".join(pieces) + source[start:]
     return Kernel(

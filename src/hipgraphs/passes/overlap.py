@@ -8,13 +8,16 @@ import attrs
 
 from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
+from hipgraphs.kernels.spinning import loops
 from hipgraphs.kernels.waiting import with_wait
-from hipgraphs.passes.steps import Plan, successors_of
+from hipgraphs.passes.steps import Plan, levels, successors_of
 
 MAX_BLOCKS = 128
 MAX_THREADS = 32 << 10
 MAX_BYTES = 1 << 20
-"""Past these, the blocks that wait take room that the running kernel needs, and the chain gets slower."""
+"""Well past these the edges gain nothing, or lose a little."""
+MAX_EARLY_BLOCKS = 512
+"""In all lanes together. Past it, the blocks that have started early take room that the running ones need."""
 
 
 def overlapped(plan: Plan) -> Plan:
@@ -25,7 +28,8 @@ def overlapped(plan: Plan) -> Plan:
     since that edge may count on where the kernel lets the next one start.
     """
     taken = {node for index, step in enumerate(plan) for source, _ in step.early for node in (source, index)}
-    waiting = [None if index in taken else _made_to_wait(step.op) for index, step in enumerate(plan)]
+    width = max(map(len, levels(plan)), default=0)
+    waiting = [None if index in taken else _made_to_wait(step.op, width) for index, step in enumerate(plan)]
     steps, successors = list(plan), successors_of(plan)
     for index, step in enumerate(plan):
         if len(step.after) == 1 and len(successors[source := step.after[0]]) == 1:
@@ -36,10 +40,16 @@ def overlapped(plan: Plan) -> Plan:
     return steps
 
 
-def _made_to_wait(op: Op) -> KernelLaunch | None:
-    if type(op) is not KernelLaunch or not _is_small(op) or not (kernel := with_wait(op.kernel)):
+def _made_to_wait(op: Op, width: int) -> KernelLaunch | None:
+    """Blocks that start early crowd onto a few multiprocessors, which slows a long kernel down several times.
+
+    So only a kernel with no loop lets the next one start at once. Any other lets it start as it ends.
+    """
+    if type(op) is not KernelLaunch or not _is_small(op):
         return None
-    return attrs.evolve(op, kernel=kernel)
+    trigger = not loops(op.kernel) and math.prod(op.config.grid) * width <= MAX_EARLY_BLOCKS
+    kernel = with_wait(op.kernel, trigger=trigger)
+    return attrs.evolve(op, kernel=kernel) if kernel else None
 
 
 def _is_small(op: KernelLaunch) -> bool:

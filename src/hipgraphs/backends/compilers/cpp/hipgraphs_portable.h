@@ -107,9 +107,11 @@ using ::isnan, ::isinf, ::isfinite, ::signbit;
 
 // What optimize(overlap=True) starts a kernel with: let the next one start, and wait for the end of the last.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-#define HIPGRAPHS_OVERLAP asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory")
+#define HIPGRAPHS_TRIGGER asm volatile("griddepcontrol.launch_dependents;")
+#define HIPGRAPHS_WAIT asm volatile("griddepcontrol.wait;" ::: "memory")
 #else
-#define HIPGRAPHS_OVERLAP
+#define HIPGRAPHS_TRIGGER
+#define HIPGRAPHS_WAIT
 #endif
 
 #ifndef HIP_DYNAMIC_SHARED
