@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any
 
 from hipgraphs.errors import GraphError
 from hipgraphs.kernels.declaration import find_functions, find_macros
@@ -96,17 +95,17 @@ def _with_wait(kernel: Kernel, trigger: bool) -> Kernel | None:
     )
 
 
-def _was_given_wait(kernel: object) -> bool:
+def _was_given_wait(kernel: Kernel | ImportedKernel) -> bool:
     return type(kernel) is Kernel and _OUR_WAIT in (kernel.source or "") and known_to_wait(kernel)
 
 
-def replacing(old: Kernel | ImportedKernel, new: Any) -> Any:
+def replacing(old: Kernel | ImportedKernel, new: Kernel | ImportedKernel) -> Kernel | ImportedKernel:
     """What takes the place of `old` when it is changed to `new`. Its edges may count on the wait that it was given."""
     if new is old or not _was_given_wait(old):
         return new
-    if isinstance(new, Kernel | ImportedKernel) and not with_wait(new):
+    if not (waiting := with_wait(new)):
         raise GraphError(
             f"it may start before the kernel that it follows has ended, and {new.name} cannot be made to wait for "
             "that. Change the graph before optimizing it with overlap=True"
         )
-    return with_wait(new) or new
+    return waiting

@@ -48,8 +48,10 @@ def _made_to_wait(op: Op, width: int) -> KernelLaunch | None:
     if type(op) is not KernelLaunch or not _is_small(op):
         return None
     trigger = not loops(op.kernel) and math.prod(op.config.grid) * width <= MAX_EARLY_BLOCKS
-    kernel = with_wait(op.kernel, trigger=trigger)
-    return attrs.evolve(op, kernel=kernel) if kernel else None
+    if not (kernel := with_wait(op.kernel, trigger=trigger)):
+        return None
+    own = kernel.signature.places  # a launch knows these by identity
+    return attrs.evolve(op, kernel=kernel, places=own if op.places == own else op.places)
 
 
 def _is_small(op: KernelLaunch) -> bool:

@@ -122,7 +122,7 @@ class KernelLaunch(Op):
         for name in changes.keys() - fields.keys():
             raise ArgumentError(f"it has no field {name!r}; its fields are: {', '.join(fields)}")
         patches = [(self.place_of(key), value) for key, value in single.items()]
-        kernel, args = replacing(self.kernel, changes.pop("kernel", self.kernel)), changes.pop("args", fields["args"])
+        kernel, args = changes.pop("kernel", self.kernel), changes.pop("args", fields["args"])
         config = self.config.changed(**changes)
         if kernel is self.kernel and args is fields["args"]:
             _check_bounds(kernel, config)
@@ -136,7 +136,8 @@ class KernelLaunch(Op):
                 raise GraphError("members of its structs are patched, so another kernel needs its args too")
         else:
             patches = []
-        op = attrs.evolve(kernel_launch(kernel, tuple(args), config), source=self.source)
+        op = kernel_launch(kernel, tuple(args), config)
+        op = attrs.evolve(op, kernel=replacing(self.kernel, op.kernel), source=self.source)
         return self._replaced_by(op.patched(patches).opened())
 
     def _replaced_by(self, new: KernelLaunch) -> KernelLaunch:
