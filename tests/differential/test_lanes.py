@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error::hipgraphs.DriverWarning", "ignor
 @pytest.fixture(params=[1, 2])
 def in_place(request, monkeypatch):
     """Counts what programs in lanes did in place."""
+    hg.optimize(hg.Graph())  # imports the passes, which must keep the real limits
     monkeypatch.setattr("hipgraphs.passes.width.MAX_LANES", request.param)
     monkeypatch.setattr("hipgraphs.passes.lanes.DEFAULT_LANES", request.param)
     counts = Counter()

@@ -71,3 +71,19 @@ def test_a_node_that_no_plain_setter_takes_is_updated_too(gpu, whole_updates):
     with graph(1).instantiate(gpu) as exe:
         exe.update(graph(2))
         assert (result(exe, y), len(whole_updates)) == (1105, 1)
+
+
+def test_a_graph_that_runs_in_lanes_gets_its_new_arguments(gpu, whole_updates):
+    def wide(first, order):
+        graph = hg.Graph()
+        for index in order(range(100)):
+            graph.kernel(put, y[index : index + 1], first + index, **ONE)
+        return graph
+
+    y = gpu.zeros(100, "i4")
+    with wide(0, iter).instantiate(gpu) as exe:
+        for first, order in ((1000, iter), (0, reversed), (0, iter), (2000, reversed)):
+            exe.update(wide(first, order))
+            exe.launch()
+            assert y.numpy().tolist() == list(range(first, first + 100))
+    assert len(whole_updates) == (4 if native is None else 0)

@@ -77,7 +77,7 @@ class Program(Protocol):
 
     def launch(self, stream: Handle) -> None: ...
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
-        """Become `pairing.new`, which the checker found safe. From here on, paths are that graph's."""
+        """Go from `pairing.old`, its present graph, to `pairing.new`, which is safe. Paths are then that graph's."""
 
     def renumber(self, pairing: Comparison) -> bool:
         """Go by the paths of `pairing.new`, and change nothing else."""

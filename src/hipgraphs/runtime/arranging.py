@@ -14,6 +14,7 @@ from hipgraphs.kernels.spinning import loops
 from hipgraphs.passes.lanes import folded_edges
 from hipgraphs.passes.width import levels_of, too_wide, why_it_may_wait, why_it_must_stay_wide
 from hipgraphs.update.comparison import Comparison
+from hipgraphs.update.plan import place_for_place
 
 
 def instantiate_in_lanes(
@@ -61,11 +62,13 @@ class ArrangedProgram:
         self._inner.launch(stream)
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
+        old = self._arranged(pairing.old)
         if not self.renumber(pairing):
             return False
-        graph = self._arranged(pairing.new)
+        arranged = place_for_place(Comparison(old, self._arranged(pairing.new), pairing.profile))
+        assert arranged is not None
         try:
-            return self._inner.update(_with_itself(Comparison(graph, graph, pairing.profile)), self._placed(disabled))
+            return self._inner.update(arranged, self._placed(disabled))
         except Refused as refused:
             (code, *places), paths = refused.answer, {place: path for path, place in self._places.items()}
             raise Refused(Answer(code, *(place and paths.get(place, place) for place in places))) from None
@@ -124,14 +127,6 @@ def _wiring(level: Snapshot, *, fold: bool) -> Snapshot:
     if fold:
         return Snapshot((), (), *folded_edges(level), {}, level.device)
     return Snapshot((), (), level.sources, level.targets, level.edge_kinds, level.device, level.exit_order)
-
-
-def _with_itself(pair: Comparison) -> Comparison:
-    pair.old_of = range(len(pair.new.ops))
-    for index in pair.new.nested:
-        for inner in pair.bodies(index, index):
-            _with_itself(inner)
-    return pair
 
 
 def _may_start_to_wait(old: Op, new: Op) -> bool:

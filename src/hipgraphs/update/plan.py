@@ -59,7 +59,7 @@ def plan(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) -> Plan:
     """The cheapest sound way."""
     verdict = _verdict(old, new, profiles)
     if new.device == old.device:
-        pairing = verdict.comparison if verdict.safe else _place_for_place(Comparison(old, new, profiles[0]))
+        pairing = verdict.comparison if verdict.safe else place_for_place(Comparison(old, new, profiles[0]))
         if pairing and (found := _in_place(pairing, verdict, profiles)):
             return found
         if not pairing and (reordered := aligned(old, new, profiles)):
@@ -121,7 +121,7 @@ def check_change(graph: Graph | Any, node: Node | str, /, *, driver: str | Profi
 def _check_replacement(old: Snapshot, new: Snapshot, profile: Profile) -> Verdict:
     """The whole update's verdict; or if that is not safe and the form is the same, that of the inner nodes' setters."""
     whole = judge(old, new, profile)
-    if whole.safe or not (pairing := _place_for_place(Comparison(old, new, profile))):
+    if whole.safe or not (pairing := place_for_place(Comparison(old, new, profile))):
         return whole
     changed = {path: op for path, before, op in _leaves(pairing) if op.bodies or not same_work(before, op)}
     if any(op.kind not in _SETTABLE or type(op) is SetCondition for op in changed.values()):
@@ -145,7 +145,7 @@ def _why(verdict: Verdict) -> str:
     return finding.rule.id + (f" at {verdict.comparison.new.describe(finding.at)}" if finding.at else "")
 
 
-def _place_for_place(pair: Comparison) -> Comparison | None:
+def place_for_place(pair: Comparison) -> Comparison | None:
     """The pairing of graphs that are wired alike at every level, where setters may do what a whole update cannot."""
     old, new = pair.old, pair.new
     if not same_wiring(old, new) or [*map(type, old.ops)] != [*map(type, new.ops)]:
@@ -153,7 +153,7 @@ def _place_for_place(pair: Comparison) -> Comparison | None:
     pair.old_of = range(len(new.ops))
     if any(len(old.ops[index].bodies) != len(new.ops[index].bodies) for index in new.nested):
         return None
-    return pair if all(_place_for_place(inner) for index in new.nested for inner in pair.bodies(index, index)) else None
+    return pair if all(place_for_place(inner) for index in new.nested for inner in pair.bodies(index, index)) else None
 
 
 def _in_place(pairing: Comparison, verdict: Verdict, profiles: Sequence[Profile]) -> Plan | None:
