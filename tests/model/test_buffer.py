@@ -77,6 +77,7 @@ def test_views_agree_with_numpy(shape, dtype, data):
         (lambda: placeholder(2)[np.array([0, 1])], ArgumentError, "ints and slices"),
         (lambda: placeholder(2)[True], ArgumentError, "ints and slices"),
         (lambda: placeholder((2, 2)).transpose(0, 0), GraphError, "not an order"),
+        (lambda: placeholder((2, 2)).transpose("a", 0), ArgumentError, "an axis must be an integer"),
         (lambda: placeholder(2).numpy(), GraphError, "no memory"),
         (lambda: as_buffer([1, 2]), ArgumentError, "not list"),
         (lambda: as_buffer(b"ab").write(0), GraphError, "read-only"),

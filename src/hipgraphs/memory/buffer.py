@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.memory import export
 from hipgraphs.memory.allocation import Allocation, Space
@@ -136,7 +137,7 @@ class Buffer:
     def transpose(self, *axes: Any) -> Buffer:
         """A view with the `axes` in this order, by default reversed. Raises `GraphError` unless each comes once."""
         order = list(axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes)
-        order = order or list(range(self.ndim))[::-1]
+        order = [as_int("an axis", axis, -(2**31), 2**31) for axis in order] or list(range(self.ndim))[::-1]
         if sorted(order) != list(range(self.ndim)):
             raise GraphError(f"{tuple(order)} is not an order of the axes of {self}")
         shape, strides = tuple(self.shape[i] for i in order), tuple(self.strides[i] for i in order)
