@@ -16,25 +16,51 @@ struct {
 struct {
   Field parents{"parents"}, exits{"exits"};
 } ancestry;
-Field by_start{"by_start"};
+struct {
+  Field by_start{"by_start"}, first_starts{"_first_starts"}, pages{"_pages"};
+} footprints;
 
-constexpr Py_ssize_t kFewParents = 16;
+constexpr Py_ssize_t kFewParents = 16, kFullPage = 1024;
 
 bool is_equal(PyObject* a, PyObject* b) { return a && PyObject_RichCompareBool(a, b, Py_EQ) > 0; }
 
-bool find_segments(PyObject* footprints, const Access* accesses, size_t count, Reference* found) {
-  for (bool may_cut : {true, false}) {  // a cut for one range can split the segment of another
-    bool has_cut = false;
-    for (size_t place = 0; place < count; ++place) {
-      const auto [start, end, writes] = accesses[place];
-      found[place] = held(PyDict_GetItemWithError(by_start(footprints), start));
-      if (is_equal(segment.end(found[place].get()), end)) continue;
-      if (!may_cut || is_equal(start, end)) return false;
-      found[place].reset(PyObject_CallMethodObjArgs(footprints, NAME("only"), start, end, nullptr));
-      if (!segment.end(found[place].get())) return false;
-      has_cut = true;
-    }
-    if (!has_cut) break;
+bool is_less(PyObject* a, PyObject* b) { return PyObject_RichCompareBool(a, b, Py_LT) > 0; }
+
+Py_ssize_t bisect_right(PyObject* list, PyObject* address) {
+  Py_ssize_t low = 0, high = Py_SIZE(list);
+  while (low < high) {
+    const Py_ssize_t middle = (low + high) / 2;
+    if (is_less(address, PyList_GetItem(list, middle))) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+// As `Footprints._cut`, which is called to split a full page.
+Reference cut(PyObject* table, PyObject* address) {
+  Reference page = held(PyList_GetItem(footprints.pages(table), bisect_right(footprints.first_starts(table), address) - 1));
+  if (!page) return nullptr;
+  if (Py_SIZE(page.get()) >= kFullPage) return Reference(PyObject_CallMethodObjArgs(table, NAME("_cut"), address, nullptr));
+  const Py_ssize_t at = bisect_right(page.get(), address);
+  Reference whole = held(PyDict_GetItemWithError(footprints.by_start(table), PyList_GetItem(page.get(), at - 1)));
+  Reference rest = whole ? blank(reinterpret_cast<PyObject*>(Py_TYPE(whole.get()))) : nullptr;
+  if (!rest) return nullptr;
+  for (Field* field : {&segment.end, &segment.writers, &segment.readers}) field->set(rest.get(), (*field)(whole.get()));
+  if (PyDict_SetItem(footprints.by_start(table), address, rest.get()) || PyList_Insert(page.get(), at, address)) return nullptr;
+  segment.end.set(whole.get(), address);
+  return rest;
+}
+
+// As `Footprints.only`, for each range.
+bool find_segments(PyObject* table, const Access* accesses, size_t count, Reference* found) {
+  for (size_t place = 0; place < count; ++place) {
+    const auto [start, end, writes] = accesses[place];
+    Reference& one = found[place] = held(PyDict_GetItemWithError(footprints.by_start(table), start));
+    if (is_equal(segment.end(one.get()), end)) continue;
+    if (!is_less(start, end) || !(one || (one = cut(table, start)))) return false;
+    if (is_less(end, segment.end(one.get())) && !cut(table, end)) return false;
+    for (size_t earlier = 0; earlier <= place; ++earlier)  // a cut for one range can split the segment of another
+      if (!is_equal(segment.end(found[earlier].get()), accesses[earlier].end)) return false;
   }
   return true;
 }
@@ -122,8 +148,8 @@ Reference follow(PyObject* history, PyObject* conflicts, PyObject* index) {
 }  // namespace
 
 Reference infer(PyObject* history, const Access* accesses, size_t count, PyObject* index) {
-  Reference segments[kMostAccesses], footprints = held(inference.footprints(history));
-  if (!footprints || Py_SIZE(inference.wide(history)) || !find_segments(footprints.get(), accesses, count, segments))
+  Reference segments[kMostAccesses], table = held(inference.footprints(history));
+  if (!table || Py_SIZE(inference.wide(history)) || !find_segments(table.get(), accesses, count, segments))
     return nullptr;
   Reference conflicts = touch(history, accesses, count, segments, index);
   return conflicts ? follow(history, conflicts.get(), index) : nullptr;

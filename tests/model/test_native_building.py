@@ -1,6 +1,7 @@
 """The extension's `Graph.kernel` does exactly what the Python method does."""
 
 import inspect
+import itertools
 import random
 import sys
 
@@ -80,6 +81,17 @@ def test_random_programs_give_the_same_nodes_and_edges(seed):
         call = random_call(rng, views, len(quick))
         assert outcome(quick, call) == outcome(slow, call)
     assert state(quick) == state(slow)
+
+
+def test_thousands_of_new_buffers_in_any_order():
+    whole, places = hg.placeholder(9000, "f4"), random.Random(0).sample(range(0, 9000, 3), 3000)
+    quick, slow = hg.Graph(), InPython()
+    for graph in (quick, slow):
+        for read, written in itertools.pairwise(places):
+            graph.kernel(STEP, whole[written : written + 2], whole[read : read + 2], 1.0, 1, grid=1, block=1)
+    assert quick.snapshot().sources == tuple(range(2998))
+    assert state(quick) == state(slow)
+    assert quick._inference._footprints._pages == slow._inference._footprints._pages
 
 
 def test_every_unusual_call_has_the_same_outcome():
