@@ -13,6 +13,7 @@ locate_array: Callable[[Any], Any]
 explain: Callable[[Any, bool], str]
 draw: Callable[[Any], Any]
 check_operands: Callable[[Any, Any], None]
+adapted_launch: Callable[..., Any]
 
 a_device_is_open = False
 """Until one is, no driver can know a host array as pinned memory, so the runtime need not be loaded to ask."""

@@ -56,3 +56,12 @@ def test_decoding_past_the_cache_is_refused_and_a_wrong_token_is_noticed(dev):
     decode.check(weights, tokens[:2].numpy())
     with pytest.raises(AssertionError):
         decode.check(weights, tokens[:2].numpy() ^ [0, 1])
+
+
+@pytest.mark.cuda
+def test_triton_a_captured_product_and_a_device_loop_give_pytorchs_result(monkeypatch, capsys):
+    pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    monkeypatch.setenv("HIPGRAPHS_DEVICE", "cuda")
+    runpy.run_path(str(Path(conv3d.__file__).with_name("equilibrium.py")), run_name="__main__")
+    assert capsys.readouterr().out.count("of PyTorch") == 3

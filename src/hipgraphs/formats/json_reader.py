@@ -41,7 +41,7 @@ from hipgraphs.graph.snapshot import Snapshot, assemble
 from hipgraphs.kernels.attributes import ATTRIBUTES, attributes_of
 from hipgraphs.kernels.device_calls import DEVICE_CALLS
 from hipgraphs.kernels.imported import ImportedKernel
-from hipgraphs.kernels.kernel import Kernel
+from hipgraphs.kernels.kernel import FixedLaunch, Kernel
 from hipgraphs.kernels.signature import MAX_ARGUMENT_BYTES, Signature, dtype_from_json
 from hipgraphs.memory.allocation import MAX_BUFFER_BYTES, Allocation, check_ordinal, check_request
 from hipgraphs.memory.buffer import Buffer, as_dtype
@@ -172,7 +172,9 @@ class _Reader:
                 return Kernel(source, name, signature=signature, options=options, max_threads=bound)
             if "binary" in members:
                 binary = self._entry("binaries", members.take("binary", str))
-                return Kernel.from_binary(binary, name, signature, max_threads=bound)
+                kernel = Kernel.from_binary(binary, name, signature, max_threads=bound)
+                fixed = members.take_list("fixed_launch", int, 2, None)
+                return kernel.launched_as(FixedLaunch(*fixed)) if fixed else kernel
             PROCESS.claim(("kernels", name), (numbered(name, instance), 0), instance)
             stated = members.take_list("device_calls", str, default=())
             calls = tuple(_one_of(call, DEVICE_CALLS, "device call") for call in stated)
@@ -226,7 +228,8 @@ class _Reader:
 
         match kind:
             case "kernel":
-                return self._launch(members)
+                launch, stated = self._launch(members), (value("reads", None), value("writes", None))
+                return launch if stated == (None, None) else launch.touching(*stated)
             case "memset":
                 return Memset.as_saved(
                     value("dst"), value("value"), value("width", None), value("height", 1), value("pitch", 0)
@@ -245,7 +248,8 @@ class _Reader:
                     self._entry("events", members.take("event", str))
                 )
             case "child":
-                return Child.make(self._entry("graphs", members.take("graph", str)))
+                graph = self._entry("graphs", members.take("graph", str))
+                return Child.make(graph, value("reads", None), value("writes", None))
             case "set-condition":
                 mode, limit = _one_of(members.take("mode"), _MODES, "mode"), members.take("limit", int, 0)
                 return SetCondition.make(
@@ -263,7 +267,7 @@ class _Reader:
                 return Opaque(driver_kind, members.take("detail", str, ""))
         raise FormatError(f"unknown op {reprlib.repr(kind)}")
 
-    def _launch(self, members: Members) -> Op:
+    def _launch(self, members: Members) -> KernelLaunch:
         kernel = self._entry("kernels", members.take("kernel", str))
         args, grid = self._value(members.take("args", list)), self._value(members.take("grid", list))
         block, shared = members.take_list("block", int, 3), members.take("shared", int, 0)

@@ -164,7 +164,7 @@ class _Writer:
             case EventRecord() | EventWait():
                 return op.kind, {"event": self._event(op.event)}
             case Child():
-                return "child", {"graph": self._body(op.graph)}
+                return "child", {"graph": self._body(op.graph), **self._touches(op)}
             case SetCondition():
                 members = {"flag": op.flag, "state": op.state, "mode": op.mode, "limit": op.limit, "again": op.again}
                 return "set-condition", self._values(members)
@@ -191,7 +191,10 @@ class _Writer:
             }
         if inner := [self._member(op, place, value) for place, value in op.patches if not place.whole]:
             members["members"] = inner
-        return members
+        return members | self._touches(op)
+
+    def _touches(self, op: Op) -> dict[str, Any]:
+        return self._values(op.touches.arguments()) if op.touches else {}
 
     def _member(self, op: KernelLaunch, place: Place, value: Any) -> dict[str, Any]:
         dtype = {} if place.parameter.pointer else {"dtype": dtype_to_json(place.parameter.dtype)}
@@ -259,6 +262,7 @@ class _Writer:
             code = {"source": self._code("sources", kernel.source), "options": list(kernel.options)}
         elif kernel.binary is not None:
             code = {"binary": self._code("binaries", kernel.binary)}
+            code |= {"fixed_launch": list(kernel.fixed_launch)} if kernel.fixed_launch else {}
         entry = {"name": name, **code, "max_threads": kernel.max_threads, "signature": kernel.signature.to_json()}
         return self._add("kernels", kernel, name.partition("<")[0][:80], _stated(entry), number)
 

@@ -87,7 +87,7 @@ def warn_if_captured(new: Snapshot, buffers: Mapping[str, Buffer]) -> None:
 
 def possible_accesses(op: Op) -> list[Access]:
     """What a node is known to touch, and the buffers that a captured kernel was given."""
-    if op.bodies:
+    if op.bodies and not op.touches:
         return [access for body in op.bodies for inner in body.ops for access in possible_accesses(inner)]
     found = op.accesses()
     return op.patched_accesses() if found is None and isinstance(op, KernelLaunch) else found or []

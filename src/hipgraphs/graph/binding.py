@@ -64,6 +64,7 @@ def bound(graph: Snapshot, buffers: Any) -> Snapshot:
         news[old], labels[old] = as_buffer(given).opened(), repr(key if isinstance(key, str) else old)
     uses = _find(graph, news)
     for old, new in news.items():
+        _check_movable(labels[old], old, uses[old])
         alignment = _alignment(graph, labels[old], old, uses[old])
         only_longer = old.ndim and (old.dtype, old.shape[1:], old.strides) == (new.dtype, new.shape[1:], new.strides)
         if not alignment and (old.dtype == "u1" or only_longer):
@@ -95,6 +96,7 @@ def parameterized(graph: Snapshot, arrays: Mapping[str, Any], second: Snapshot |
                 raise GraphError(f"{name} is at the same address in both captures, which proves nothing")
     uses = _find(graph, params, None if second is None else (second, twins))
     for old, param in params.items():
+        _check_movable(param.name, old, uses[old])
         param.alignment = _alignment(graph, f"{param.name}, {old}", old, uses[old])
         for use in (use for use in uses[old] if isinstance(use.value, Expression)):
             raise GraphError(f"{use}: {param.name} is already {use.value!r} there")
@@ -107,6 +109,14 @@ def _unused(graph: Snapshot, label: str) -> GraphError:
     return GraphError(
         f"the graph does not use {label}; its placeholders are: {', '.join(placeholders_of(graph)) or 'none'}"
     )
+
+
+def _check_movable(label: str, old: Buffer, uses: list[Use]) -> None:
+    """A placeholder has no address that a node could have found in another way."""
+    holders = {use.path[:length] for use in uses if not use.only_stated for length in range(1, len(use.path) + 1)}
+    for use in uses if old.allocation.origin != "placeholder" else ():
+        if use.only_stated and use.path not in holders:
+            raise GraphError(f"{use}: the node holds no pointer into {label}, so it would go on using the old memory")
 
 
 def _alignment(graph: Snapshot, label: str, old: Buffer, uses: list[Use]) -> int:

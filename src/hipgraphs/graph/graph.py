@@ -25,6 +25,8 @@ from hipgraphs.graph.params import Expression, Param
 from hipgraphs.graph.pointers import Use
 from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Snapshot, describe, new_nodes, only_match, snapshot_of
 from hipgraphs.graph.wiring import Wiring
+from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.memory.allocation import Allocation, check_ordinal
 from hipgraphs.memory.buffer import Buffer, as_dtype
 from hipgraphs.memory.ranges import Access
@@ -33,12 +35,12 @@ from hipgraphs.memory.strides import Shape, as_shape
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-    from hipgraphs.kernels.kernel import Kernel
     from hipgraphs.runtime.device import Device
     from hipgraphs.runtime.executable import Executable
 
 After = Node | Iterable[Node] | None
 Size = int | Expression
+_OWN_KERNELS = (Kernel, ImportedKernel)
 
 
 @with_native_kernel
@@ -154,16 +156,19 @@ class Graph:
 
     def kernel(
         self,
-        kernel: Kernel,
+        kernel: Kernel | Any,
         *args: Any,
         grid: Size | Sequence[Size],
-        block: int | Sequence[int],
+        block: int | Sequence[int] | None = None,
         shared: int = 0,
         cooperative: bool = False,
         priority: int = 0,
         cluster: int | Sequence[int] | None = None,
+        reads: Any = None,
+        writes: Any = None,
         after: After = None,
         name: str | None = None,
+        **keywords: Any,
     ) -> Node:
         """Add and return a node, placed by `after` and called `name`, that launches `kernel` with `args`.
 
@@ -171,14 +176,26 @@ class Graph:
         it. `grid` counts blocks and `block` threads, each as one to three sizes; the grid's may follow a ranged
         `Param`. `shared` is the bytes of dynamic shared memory. `cooperative` lets the whole grid synchronize,
         `priority` is the driver's priority for the node, and `cluster` is the size of a cluster of blocks.
+        `reads` and `writes`, each a buffer or a list of them, say all that it touches where its signature does not.
+
+        `kernel` may also be one of CuPy, Triton, Numba or cuda.core. Triton's takes its arguments and options as
+        `keywords` too, and a function for `grid`, and needs no `block`. Triton and Numba compile here, and may raise
+        `CompileError`.
 
         Raises `ArgumentError` if the arguments do not fit the signature in number or type, and `GraphError` for a size
         past the drivers' limits or the kernel's launch bounds, or a cluster that does not divide the grid.
         """
         try:
-            op = kernel_launch(kernel, args, launch_config(grid, block, shared, cooperative, priority, cluster))
+            if block is not None and not keywords and isinstance(kernel, _OWN_KERNELS):
+                op = kernel_launch(kernel, args, launch_config(grid, block, shared, cooperative, priority, cluster))
+            else:
+                launch = grid, block, shared, cooperative, priority, cluster
+                op = hooks.adapted_launch(kernel, args, keywords, *launch, self.device)
+            if reads is not None or writes is not None:
+                op = op.touching(reads, writes)
         except GraphError as error:
-            raise self._blamed(error, "kernel", getattr(kernel, "name", None) if name is None else name) from None
+            function = getattr(kernel, "name", None) or getattr(kernel, "__name__", None)
+            raise self._blamed(error, "kernel", function if name is None else name) from None
         return self.add(op, after, name)
 
     def memset(
@@ -251,12 +268,18 @@ class Graph:
         """Add and return a node, placed by `after` and called `name`, that waits for the latest record of `event`."""
         return self._add_new(EventWait, after, name, event)
 
-    def child(self, graph: Graph, *, after: After = None, name: str | None = None) -> Node:
+    def child(
+        self, graph: Graph, *, reads: Any = None, writes: Any = None, after: After = None, name: str | None = None
+    ) -> Node:
         """Add and return a node, placed by `after` and called `name`, that runs `graph` as it is now.
 
-        Raises `GraphError` if that holds conditional, alloc or free nodes, or is nested too deep.
+        A captured kernel in it could touch anything, unless `reads` and `writes`, each a buffer or a list of them, say
+        what such nodes touch. Captures that point into one allocation outside those, such as a library's workspace,
+        are still put in order.
+
+        Raises `GraphError` if the graph holds conditional, alloc or free nodes, or is nested too deep.
         """
-        return self._add_new(Child, after, name, graph)
+        return self._add_new(Child, after, name, graph, reads, writes)
 
     def if_(
         self,

@@ -10,6 +10,7 @@ import attrs
 from hipgraphs.errors import ArgumentError
 from hipgraphs.graph.params import Expression, Param, value_of
 from hipgraphs.graph.source import Source
+from hipgraphs.graph.touches import Touches
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.ranges import Access
@@ -31,7 +32,11 @@ class Op:
         def params(self) -> tuple[Param, ...]: ...
         @property
         def values(self) -> tuple[Any, ...]:
-            """Hashable, and among them every buffer and buffer parameter used outside `bodies`."""
+            """Hashable, and among them every buffer and buffer parameter used outside `bodies` and `touches`."""
+
+        @property
+        def touches(self) -> Touches | None:
+            """What a kernel or a child graph was said to read and write."""
 
         @property
         def source(self) -> Source | None:
@@ -45,7 +50,7 @@ class Op:
 
     else:
         params = values = bodies = ()
-        source, does_nothing = None, False
+        source, touches, does_nothing = None, None, False
 
     @classmethod
     def make(cls, *args: Any, **kwargs: Any) -> Self:
@@ -81,7 +86,7 @@ class Op:
         return self.make(**arguments | changes).opened()
 
     def with_bodies(self, bodies: tuple[Snapshot, ...]) -> Self:
-        return self.changed(graph=bodies[0]) if self.kind == "child" else self.changed(bodies=bodies)
+        return self.changed(bodies=bodies)
 
     def opened(self) -> Self:
         """Raises if it uses a closed buffer. `make` takes those, since an executable goes on using them."""
@@ -113,5 +118,6 @@ def _substitute(value: Any, replace: Callable[[Any], Any]) -> Any:
 
 def allocations_of(op: Op) -> list[Allocation]:
     """Each allocation that an op uses, in its bodies too."""
-    own = [value.allocation for value in map(value_of, op.values) if type(value) is Buffer]
+    values = op.values if op.touches is None else op.values + op.touches.values
+    own = [value.allocation for value in map(value_of, values) if type(value) is Buffer]
     return list(dict.fromkeys(own + [allocation for body in op.bodies for allocation in body.allocations]))

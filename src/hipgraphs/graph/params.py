@@ -207,6 +207,14 @@ def bounds_of(size: int | Expression) -> tuple[int, int]:
     return size.bounds() if isinstance(size, Expression) else (size, size)
 
 
+def is_multiple(number: Any, divisor: int) -> bool:
+    """Whether it is one for any values of its parameters."""
+    if isinstance(number, Derived):
+        sides = (is_multiple(side, divisor) for side in (number.left, number.right))
+        return any(sides) if number.symbol == "*" else number.symbol != "//" and all(sides)
+    return isinstance(number, int | np.integer) and number % divisor == 0
+
+
 def params_in(*operands: Any) -> tuple[Param, ...]:
     found: tuple[Param, ...] = ()
     for operand in operands:

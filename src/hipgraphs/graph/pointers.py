@@ -12,7 +12,7 @@ import numpy as np
 from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.nodes.kernel import POINTER
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.params import Expression, value_of
+from hipgraphs.graph.params import value_of
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, describe
 from hipgraphs.graph.source import Addresses, Source
 from hipgraphs.kernels.imported import ImportedKernel
@@ -48,6 +48,11 @@ class Use(NamedTuple):
         return self.place.whole and kernel.declared[self.place.position].pointer
 
     @property
+    def only_stated(self) -> bool:
+        """Whether it is in a node's `reads` or `writes`, which the driver is not told."""
+        return self.op.touches is not None and self.place is None
+
+    @property
     def source(self) -> Source | None:
         """The capture that put the address there, unless a buffer has taken its place since."""
         owner = self.op.source if self.value is None else value_of(self.value).allocation.owner
@@ -64,16 +69,20 @@ def could_be_pointers(words: Addresses) -> Any:
 
 def given_to(op: Op) -> Iterable[tuple[Any, Any]]:
     """Each value that a node was given, with its place or its field's name."""
+    stated = _listed(op.touches.arguments()) if op.touches else []
     if isinstance(op, KernelLaunch):
-        return op.patches
-    fields = op.arguments().items() if op.values else ()
-    return [(name, value) for name, given in fields for value in (given if isinstance(given, tuple) else (given,))]
+        return op.patches + stated
+    return _listed(op.arguments()) if op.values else stated
+
+
+def _listed(fields: dict[str, Any]) -> list[tuple[Any, Any]]:
+    return [(name, v) for name, given in fields.items() for v in (given if isinstance(given, tuple) else (given,))]
 
 
 def buffer_uses(graph: Snapshot) -> Iterator[Use]:
     for path, node, op in graph.walk():
         for where, value in given_to(op):
-            if type(buffer := value_of(value)) is Buffer and isinstance(op, KernelLaunch):
+            if type(buffer := value_of(value)) is Buffer and isinstance(op, KernelLaunch) and type(where) is Place:
                 yield _in_kernel(node, path, op, where, buffer.address, value)
             elif type(buffer) is Buffer:
                 yield Use(node, path, where, 0, buffer.address, op, value)
@@ -81,21 +90,13 @@ def buffer_uses(graph: Snapshot) -> Iterator[Use]:
 
 def raw_words(graph: Snapshot) -> Addresses:
     """The argument bytes that no buffer or parameter fills."""
-    return np.frombuffer(b"".join(_raw_bytes(op) for _, _, op in graph.walk() if isinstance(op, KernelLaunch)), "u8")
-
-
-def _raw_bytes(op: KernelLaunch) -> bytearray:
-    block = bytearray(op.packed + bytes(-len(op.packed) % POINTER_SIZE))
-    for (start, parameter, _, _), value in op.patches if op.places else ():
-        if isinstance(value, Buffer | Expression):
-            block[start : start + parameter.size] = b"\xff" * parameter.size
-    return block
+    return np.frombuffer(b"".join(op.raw_bytes() for _, _, op in graph.walk() if isinstance(op, KernelLaunch)), "u8")
 
 
 def word_uses(graph: Snapshot, wanted: Callable[[Addresses], Any], *, aligned: bool = True) -> Iterator[Use]:
     """Those of the raw words that `wanted` picks."""
     launches = [(path, node, op) for path, node, op in graph.walk() if isinstance(op, KernelLaunch)]
-    blocks = [_raw_bytes(op) for _, _, op in launches]
+    blocks = [op.raw_bytes() for _, _, op in launches]
     starts, step = [0, *accumulate(map(len, blocks))], POINTER_SIZE if aligned else 1
     count = max(0, (starts[-1] - POINTER_SIZE) // step + 1)
     words: Addresses = np.ndarray((count,), "u8", b"".join(blocks), strides=(step,))

@@ -25,6 +25,7 @@ from hipgraphs.memory.ranges import Access, all_accesses
 _GRAPH_LIBRARIES = ("torch", "cupy", "cuda", "hip", "rocm")
 _BODIES, _SOURCE, _VALUES = map(attrgetter, ("bodies", "source", "values"))
 _Match = TypeVar("_Match")
+_TOUCHES = attrgetter("touches")
 Path = tuple[int, ...]
 """Creation indices through child graphs. Below a conditional node comes the body's number, then the node's."""
 
@@ -174,7 +175,8 @@ class Snapshot:
     def allocations(self) -> tuple[Allocation, ...]:
         """Each allocation used, here or in a body, in order of first use."""
         found: dict[Allocation, None] = {}
-        for value in dict.fromkeys(chain.from_iterable(map(_VALUES, self.ops))):
+        holders = chain(self.ops, filter(None, map(_TOUCHES, self.ops)))
+        for value in dict.fromkeys(chain.from_iterable(map(_VALUES, holders))):
             if type(value) not in (int, float) and type(value := value_of(value)) is Buffer:
                 found[value.allocation] = None
         for body in self.bodies:

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from hipgraphs.memory.allocation import Home
+from hipgraphs.memory.ranges import Access
 
 Addresses = np.ndarray[Any, np.dtype[np.uint64]]
+_BLOCK_MARKS = 1 << 62
+"""No memory is up here, so a byte can stand for each of the driver's allocations."""
 
 
 class Source:
@@ -31,3 +34,11 @@ class Source:
         """None if the graph held no such word."""
         at = int(np.searchsorted(self.addresses, np.uint64(address)))
         return int(self.blocks[at]) if at < len(self.addresses) and int(self.addresses[at]) == address else None
+
+    def unknown_use(self, address: int) -> list[Access]:
+        """What a word may touch that nobody has explained, such as a pointer into a library's workspace.
+
+        Its reach is unknown, so all such words that point into one of the driver's allocations conflict.
+        """
+        block = self.block_at(address)
+        return [(start, start + 1, True) for start in (address, _BLOCK_MARKS + block)] if block else []

@@ -52,7 +52,7 @@ def _scratch_faults(graph: Snapshot) -> Iterator[Fault]:
 def _user_at(graph: Snapshot, index: int, scratch: Allocation) -> Path:
     """The node at or inside `index` that uses the buffer."""
     users = (path for path, _, op in graph.walk() if path[0] == index and not op.bodies and scratch in scratch_of(op))
-    return next(users)
+    return next(users, (index,))  # a child may only state it
 
 
 def _control_faults(graph: Snapshot, prefix: Path, loop: Conditional | None, *, in_body: bool) -> Iterator[Fault]:

@@ -38,7 +38,9 @@ def _pointer(parameter: Parameter, value: Any) -> tuple[Buffer | None, int]:
     buffer = _reachable(value)
     if parameter.dtype is not None and buffer.dtype != parameter.dtype:
         raise ArgumentError(f"it points to {parameter.dtype}, but was given {buffer}; .view() reinterprets")
-    if not buffer.contiguous:
+    if parameter.assumed is not None:
+        parameter.assumed.check_buffer(buffer)
+    if not buffer.contiguous and not (parameter.assumed and parameter.assumed.strides):
         raise GraphError(f"{buffer} is not contiguous; pass .span() if the kernel knows the strides")
     if buffer.address % buffer.dtype.alignment:
         raise GraphError(f"{buffer} is not aligned to {buffer.dtype.alignment} bytes")
@@ -66,6 +68,8 @@ def _by_value(parameter: Parameter, value: Any) -> tuple[Any, Any]:
         number = None
     if number is None or (dtype.kind == "b" and number not in (0, 1)):
         raise GraphError(f"{value!r} is out of range for {dtype}")
+    if parameter.assumed is not None:
+        parameter.assumed.check_number(number)
     return value, number
 
 

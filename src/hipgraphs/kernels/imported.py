@@ -32,6 +32,8 @@ class ImportedKernel:
     """The driver's own list of a node's arguments, where their layout is not known."""
     device_calls: DeviceCalls = ()
     fixed_cluster: tuple[int, ...] | None = None
+    takes_buffers: bool = False
+    """Whether its launches are written and not captured, so that its pointers are checked as a `Kernel`'s are."""
 
     @cached_property
     def name(self) -> str:
@@ -51,11 +53,11 @@ class ImportedKernel:
 
     @cached_property
     def signature(self) -> Signature:
-        """A pointer is eight plain bytes here, since nothing says how far its memory reaches."""
+        """A captured pointer is eight plain bytes here, since nothing says how far its memory reaches."""
         if self.stated is not None and not self.handle:
             return self.stated
         plain = (Parameter(p.name, np.dtype(f"V{POINTER_SIZE}")) if p.pointer else p for p in self.declared)
-        return Signature(plain, [offset for offset, _, _ in self.layout])
+        return Signature(self.declared if self.takes_buffers else plain, [offset for offset, _, _ in self.layout])
 
 
 def check_signature(stated: Signature, symbol: str, *layouts: Layout, offsets: bool) -> Layout:

@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Iterable
 from itertools import accumulate
 from numbers import Integral
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.kernels.clusters import FixedCluster, fixed_cluster
@@ -23,6 +23,13 @@ _ELF_MACHINES = {190: "cuda", 224: "hip"}
 _FATBIN_MAGIC = b"\x50\xed\x55\xba"
 _BUNDLE_MAGICS = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
 _PTX_VERSION = re.compile(rb"^[ \t]*+\.version[ \t]+\d", re.MULTILINE)
+
+
+class FixedLaunch(NamedTuple):
+    """The only block size and dynamic shared memory that some code is right with."""
+
+    threads: int
+    shared: int
 
 
 class Kernel:
@@ -42,6 +49,7 @@ class Kernel:
         "binary",
         "device_calls",
         "fixed_cluster",
+        "fixed_launch",
         "max_threads",
         "name",
         "options",
@@ -60,6 +68,7 @@ class Kernel:
     max_threads: int | None
     device_calls: DeviceCalls
     fixed_cluster: FixedCluster
+    fixed_launch: FixedLaunch | None
 
     def __init__(
         self,
@@ -100,11 +109,17 @@ class Kernel:
         kernel.__setstate__((name, None, _read_binary(data_or_path), (), parse_signature(signature), bound))
         return kernel
 
+    def launched_as(self, fixed: FixedLaunch) -> Kernel:
+        kernel = type(self).__new__(type(self))
+        kernel.__setstate__((*self.__getstate__()[:-1], fixed))
+        return kernel
+
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.name, self.source, self.binary, self.options, self.signature, self.max_threads
+        return self.name, self.source, self.binary, self.options, self.signature, self.max_threads, self.fixed_launch
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        fields = ("name", "source", "binary", "options", "signature", "max_threads")
+        fields = ("name", "source", "binary", "options", "signature", "max_threads", "fixed_launch")
+        state = (*state, None)[: len(fields)]  # most kernels have no fixed launch
         for field, value in zip(fields, state, strict=True):
             object.__setattr__(self, field, value)
         object.__setattr__(self, "vendor", None if self.binary is None else _vendor(self.binary))

@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from hipgraphs.errors import FormatError, GraphError
+from hipgraphs.kernels.assumed import Assumed
 
 POINTER_SIZE = 8
 MAX_ARGUMENT_BYTES = 32764  # CUDA's limit, the larger of the two vendors'
@@ -50,6 +51,7 @@ class Parameter:
     pointer: bool = False
     const: bool = False
     alignment: int = attrs.field()
+    assumed: Assumed | None = None
 
     @alignment.default
     def _natural_alignment(self) -> int:
@@ -110,11 +112,16 @@ class Signature:
         self.pack = struct.Struct(layout).pack
         self.pointers = tuple((i, p.dtype, not p.const) for i, p in enumerate(self.parameters) if p.pointer)
         # struct rejects a bad number by itself, but takes anything as a bool and pads short bytes.
-        self.numbers_only = "?" not in layout and "s" not in layout
+        self.numbers_only = "?" not in layout and "s" not in layout and not any(p.assumed for p in self.parameters)
+
+    @property
+    def is_rearranged(self) -> bool:
+        """Whether it has parameters that a library's launcher would fill, so that positions are not the author's."""
+        return any(p.assumed and p.assumed.value is not None for p in self.parameters)
 
     def to_json(self) -> list[dict[str, Any]]:
         """Lists, dicts, strings and numbers that `from_json` turns back into an equal signature."""
-        return [{**attrs.asdict(p), "dtype": dtype_to_json(p.dtype)} for p in self.parameters]
+        return [_parameter_to_json(p) for p in self.parameters]
 
     @classmethod
     def from_json(cls, data: object) -> Signature:
@@ -162,11 +169,20 @@ def dtype_from_json(data: Any) -> np.dtype[Any]:
     return np.dtype({"names": names, "formats": dtypes, "offsets": offsets, "itemsize": data["size"]})
 
 
-def _parameter_from_json(name: Any, dtype: Any, pointer: Any, const: Any, alignment: Any) -> Parameter:
+def _parameter_to_json(parameter: Parameter) -> dict[str, Any]:
+    members = attrs.asdict(parameter, recurse=False) | {"dtype": dtype_to_json(parameter.dtype)}
+    assumed = members.pop("assumed")
+    return members | {"assumed": assumed.to_json()} if assumed else members
+
+
+def _parameter_from_json(
+    name: Any, dtype: Any, pointer: Any, const: Any, alignment: Any, assumed: Any = None
+) -> Parameter:
     if [type(value) for value in (name, pointer, const, alignment)] != [str, bool, bool, int]:
         raise TypeError("a parameter's name, pointer, const or alignment has the wrong type")
     if alignment not in (1, 2, 4, 8, 16, 32, 64, 128) or (pointer and alignment != POINTER_SIZE):
         raise ValueError(f"parameter {name!r} has an impossible alignment")
     if dtype is None and not pointer:
         raise ValueError(f"parameter {name!r} is a value with no dtype")
-    return Parameter(name, None if dtype is None else dtype_from_json(dtype), pointer, const, alignment)
+    dtype = None if dtype is None else dtype_from_json(dtype)
+    return Parameter(name, dtype, pointer, const, alignment, None if assumed is None else Assumed(**assumed))

@@ -89,15 +89,15 @@ def dtype_of(code: int, bits: int, lanes: int) -> np.dtype[Any]:
 
 def is_bits(dtype: np.dtype[Any]) -> bool:
     """Whether the dtype only stands in for a number's, so that NumPy cannot convert a value to it."""
-    return len(dtype.names or ()) == 1 and _name(dtype) in _OTHER_DTYPES.values()
+    return len(dtype.names or ()) == 1 and name_of(dtype) in _OTHER_DTYPES.values()
 
 
 def code_of(dtype: np.dtype[Any]) -> int:
     for (code, bits), known in (_NUMPY_DTYPES | _OTHER_DTYPES).items():
-        if str(known) == _name(dtype) and bits == 8 * dtype.itemsize:
+        if str(known) == name_of(dtype) and bits == 8 * dtype.itemsize:
             return code
     raise BufferError(f"DLPack has no dtype for {dtype}; export a .view() of plain numbers")
 
 
-def _name(dtype: np.dtype[Any]) -> str:
+def name_of(dtype: np.dtype[Any]) -> str:
     return dtype.names[0] if dtype.names and len(dtype.names) == 1 else dtype.name

@@ -10,8 +10,7 @@ import attrs
 from hipgraphs.checks import as_int
 from hipgraphs.graph.aliasing import unordered_pairs
 from hipgraphs.graph.collector import uncollected
-from hipgraphs.graph.op import Op
-from hipgraphs.graph.params import value_of
+from hipgraphs.graph.op import Op, allocations_of
 from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Path, Snapshot, snapshot_of
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer, all_bytes
@@ -93,9 +92,8 @@ def _race(top: Snapshot, source: Path, target: Path) -> Race:
     a, b = _conflict(_known_accesses(top.op_at(source)), _known_accesses(top.op_at(target)))
     paths = _innermost(top, source, a), _innermost(top, target, b)
     start, end = max(a[0], b[0]), min(a[1], b[1])
-    operands = map(value_of, top.op_at(paths[0]).values)
-    allocations = (operand.allocation for operand in operands if isinstance(operand, Buffer))
-    observed = Allocation(a[0], a[1] - a[0], "device", top.device)  # a captured kernel has no buffers
+    allocations = allocations_of(top.op_at(paths[0]))
+    observed = Allocation(a[0], a[1] - a[0], "device", top.device, name="of a capture")  # which has no buffers
     memory = next((memory for memory in allocations if 0 <= start - memory.address < memory.nbytes), observed)
     return Race(
         top, paths, (a[2], b[2]), all_bytes(memory), start - memory.address, end - memory.address, (source, target)

@@ -114,9 +114,13 @@ def gpu_backend(device: Device) -> GpuBackend:
 
 
 def read_graph(device: Device, handle: int, kept: list[object], signatures: Mapping[str, Signature]) -> Graph:
+    return Graph.from_snapshot(reader_for(device, kept, signatures).read(handle))
+
+
+def reader_for(device: Device, kept: list[object], signatures: Mapping[str, Signature]) -> GraphReader:
     reader: type[GraphReader]
     if device.kind == "cuda":
         from hipgraphs.backends.cuda.reading import CudaReader as reader
     else:
         from hipgraphs.backends.hip.reading import HipReader as reader
-    return Graph.from_snapshot(reader(gpu_backend(device), Source(device, kept), signatures).read(handle))
+    return reader(gpu_backend(device), Source(device, kept), signatures)

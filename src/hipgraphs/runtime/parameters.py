@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Derived, Expression, Param, bounds_of
 from hipgraphs.graph.pointers import given_to
 from hipgraphs.graph.snapshot import Path
+from hipgraphs.kernels.signature import Place
 from hipgraphs.memory import dlpack, export
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.runtime.extents import Extents
@@ -68,14 +70,19 @@ def writes_of(
 def form_of(name: str, live: LiveGraph, extents: Extents) -> BufferForm:
     param, tensor = unowned(live.param(name)), tuple[int, ...]()
     like, stated = param.value, (live.template_at(path) for path in live.users[name])
-    views = [v.value for op in stated for _, v in given_to(op) if _depends_on(v, name)]
-    alignment = max(param.alignment or 1, *(min(v.dtype.itemsize & -v.dtype.itemsize, _WIDEST_ACCESS) for v in views))
+    uses = [(where, v.value) for op in stated for where, v in given_to(op) if _depends_on(v, name)]
+    alignment = max(param.alignment or 1, *starmap(_alignment_needed, uses))
     size = like.dtype.itemsize
     if like.space == "device" and not like.allocation.readonly and not any(stride % size for stride in like.strides):
         with contextlib.suppress(BufferError):
             head = *export.dlpack_device(like), dlpack.code_of(like.dtype), 8 * size
             tensor = (*head, *like.shape, *(stride // size for stride in like.strides))
     return BufferForm(like, alignment, extents.rows[name], tensor)
+
+
+def _alignment_needed(where: Place | str, view: Buffer) -> int:
+    assumed = where.parameter.assumed if isinstance(where, Place) else None
+    return max(min(view.dtype.itemsize & -view.dtype.itemsize, _WIDEST_ACCESS), assumed.multiple_of if assumed else 1)
 
 
 def _may_do_nothing(op: Op) -> bool:

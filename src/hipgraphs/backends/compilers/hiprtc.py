@@ -13,7 +13,7 @@ from hipgraphs.backends import rocm
 from hipgraphs.backends.compilers import diagnostics
 from hipgraphs.backends.compilers.rtc import RuntimeCompiler
 from hipgraphs.backends.compilers.toolchain import Compiled, compile_source, ready_made
-from hipgraphs.backends.compilers.unit import FAST_MATH, Unit, headers
+from hipgraphs.backends.compilers.unit import FAST_MATH, FLUSH_DENORMALS, Unit, headers
 from hipgraphs.backends.libraries import loaded
 from hipgraphs.errors import DeviceError
 from hipgraphs.kernels.kernel import Kernel
@@ -64,6 +64,7 @@ class _Hiprtc:
     def build(self, unit: Unit) -> tuple[bytes, list[str]]:
         _require_known(self.arch)
         flags = ["-ffast-math" if flag in FAST_MATH else flag for flag in unit.flags]
+        flags = ["-fgpu-flush-denormals-to-zero" if flag == FLUSH_DENORMALS else flag for flag in flags]
         provided = headers() | {"hip/hip_cooperative_groups.h": "\n"}  # built in
         return _hiprtc().build(unit, provided, [*flags, f"--offload-arch={self.arch}"], "Code")
 

@@ -15,6 +15,7 @@ from hipgraphs.kernels.text import PROVIDED_HEADERS
 SOURCE_FILE = "kernel.cu"
 CHECKS_FILE = "signature.check"
 FAST_MATH = ("--use_fast_math", "-use_fast_math", "-ffast-math")
+FLUSH_DENORMALS = "-ftz=true"
 
 _INCLUDE = re.compile(r'#[ \t]*+include[ \t]*+[<"]([^>"\n]{1,4096}+)')
 _DEFINE = re.compile(r"-D(?!NDEBUG\b)([A-Za-z]\w*)(?:=(.*))?")

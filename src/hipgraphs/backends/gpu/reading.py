@@ -45,7 +45,7 @@ from hipgraphs.graph.source import Addresses, Source
 from hipgraphs.kernels.attributes import ATTRIBUTES, DEVICE_UPDATABLE, Attributes
 from hipgraphs.kernels.demangle import declaration_of
 from hipgraphs.kernels.imported import ImportedKernel
-from hipgraphs.kernels.signature import POINTER_SIZE, Layout, Signature
+from hipgraphs.kernels.signature import MAX_ARGUMENT_BYTES, POINTER_SIZE, Layout, Signature
 
 MOVED_SCRATCH = "whether memory holds the address of an allocation node's block, which moves on instantiation"
 
@@ -90,6 +90,14 @@ class GraphReader(ABC):
 
     @abstractmethod
     def memcpy(self, node: int) -> Op: ...
+
+    def function(self, handle: int) -> ImportedKernel:
+        """One that is in no node yet. The driver is asked about it in a node that is never launched."""
+        params = self.backend.kernel_params(function=handle, grid=(1, 1, 1), block=(1, 1, 1))
+        zeros = np.zeros(MAX_ARGUMENT_BYTES, "u1")
+        pointers = np.full(MAX_ARGUMENT_BYTES, zeros.ctypes.data, "u8")
+        params.pointers = pointers.ctypes.data
+        return self.kernel(0, params)
 
     def defaults(self, kernel: ImportedKernel, params: Any) -> bytes:
         """The attributes of a new node."""

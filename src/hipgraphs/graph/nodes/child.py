@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import attrs
 
 from hipgraphs.errors import GraphError
 from hipgraphs.graph.limits import MAX_NESTING
+from hipgraphs.graph.nodes.kernel import KernelLaunch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Param
 from hipgraphs.graph.snapshot import Snapshot, snapshot_of
+from hipgraphs.graph.touches import Touches
 from hipgraphs.memory.ranges import Access, all_accesses
 
 _NOT_IN_A_CHILD = ("conditional", "alloc", "free")
@@ -41,11 +45,50 @@ def as_body(graph: Any, role: str, forbidden: tuple[str, ...], *, throughout: bo
 class Child(Holder):
     kind = "child"
     graph: Snapshot
+    touches: Touches | None = None
 
     @classmethod
-    def make(cls, graph: Any) -> Child:
-        return cls(as_body(graph, "a child graph", _NOT_IN_A_CHILD, throughout=False))
+    def make(cls, graph: Any, reads: Any = None, writes: Any = None) -> Child:
+        body = as_body(graph, "a child graph", _NOT_IN_A_CHILD, throughout=False)
+        return cls(body, Touches.stated(reads, writes, (value for _, _, op in body.walk() for value in op.values)))
 
     @property
     def bodies(self) -> tuple[Snapshot, ...]:
         return (self.graph,)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"graph": self.graph, **(self.touches.arguments() if self.touches else {"reads": None, "writes": None})}
+
+    def fields(self) -> dict[str, Any]:
+        return {"graph": self.graph}
+
+    def accesses(self) -> list[Access] | None:
+        return Holder.accesses(self) if self.touches is None else list(self._stated_accesses)
+
+    @cached_property
+    def _stated_accesses(self) -> dict[Access, None]:
+        assert self.touches is not None
+        return dict.fromkeys((*self.touches.accesses(), *_beside(self.touches, self.graph)))
+
+    def changed(self, **changes: Any) -> Child:
+        if self.touches and "graph" in changes and not changes.keys() >= {"reads", "writes"}:
+            raise GraphError("its reads and writes were stated for its graph, so another graph needs both again")
+        return Op.changed(self, **changes)
+
+    def with_bodies(self, bodies: tuple[Snapshot, ...]) -> Child:
+        body = self.make(*bodies).graph
+        return Child(body, self.touches and self.touches.with_params(body.params))
+
+    def substituted(self, replace: Callable[[Any], Any]) -> Child:
+        return Child(self.graph.substituted(replace), self.touches and self.touches.substituted(replace))
+
+
+def _beside(touches: Touches, graph: Snapshot) -> Iterator[Access]:
+    """A statement speaks for the opaque nodes. What the others are known to touch still counts."""
+    for op in graph.ops:
+        if (known := op.footprint()) is not None:
+            yield from known
+        elif isinstance(op, KernelLaunch):
+            yield from op.unstated_accesses(touches)
+        else:
+            yield from (access for body in op.bodies for access in _beside(touches, body))

@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
+import numpy as np
 
 from hipgraphs import hooks
 from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.launch_config import MAX_THREADS, LaunchConfig, launch_config
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.params import Expression, Param, params_in, value_of
+from hipgraphs.graph.params import Expression, Param, is_multiple, params_in, value_of
 from hipgraphs.graph.source import Source
+from hipgraphs.graph.touches import Touches
 from hipgraphs.kernels.arguments import read_argument, write_argument
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.kernel import Kernel
-from hipgraphs.kernels.signature import Parameter, Place
+from hipgraphs.kernels.signature import POINTER_SIZE, Parameter, Place
 from hipgraphs.kernels.waiting import replacing
 from hipgraphs.memory.buffer import Buffer, as_dtype
 from hipgraphs.memory.ranges import Access
@@ -48,6 +50,7 @@ class KernelLaunch(Op):
     source: Source | None = None
     observed: tuple[Access, ...] | None = None
     """What a captured launch was seen to touch. Any change to the launch forgets it."""
+    touches: Touches | None = None
 
     @classmethod
     def make(cls, kernel: Any, args: Any, grid: Any, block: Any) -> KernelLaunch:
@@ -82,6 +85,8 @@ class KernelLaunch(Op):
         )
 
     def accesses(self) -> list[Access] | None:
+        if self.touches is not None:
+            return self.touches.accesses() + self.unstated_accesses(self.touches)
         if type(self.kernel) is ImportedKernel:
             return None if self.observed is None else list(self.observed)
         if self.places is not self.kernel.signature.places:
@@ -96,31 +101,95 @@ class KernelLaunch(Op):
         return found
 
     def buffers(self) -> list[tuple[Buffer, bool]]:
+        if self.touches is not None:
+            return [(value_of(value), value in self.touches.writes) for value in self.touches.values]
         given = ((value_of(self.operands[at]), writes) for at, _, writes in self.kernel.signature.pointers)
         return [(buffer, writes) for buffer, writes in given if type(buffer) is Buffer]
 
-    def patched_accesses(self) -> list[Access]:
+    def patched_accesses(self, without: Touches | None = None) -> list[Access]:
         """Those of the buffers in its patches. A pointer that is not declared const is taken to write."""
-        kernel = self.kernel
-        declared = kernel.declared if isinstance(kernel, ImportedKernel) else kernel.signature.parameters
-        buffers = ((place, value_of(value)) for place, value in self.patches)
+        buffers = ((place, value_of(v)) for place, v in self.patches if not (without and without.names(v)))
         return [
-            (buffer.start, buffer.end, not (place.whole and declared[place.position].const))
+            (buffer.start, buffer.end, not self._is_const(place))
             for place, buffer in buffers
             if type(buffer) is Buffer and buffer.start < buffer.end
         ]
+
+    def _is_const(self, place: Place) -> bool:
+        kernel = self.kernel
+        declared = kernel.declared if isinstance(kernel, ImportedKernel) else kernel.signature.parameters
+        return place.whole and declared[place.position].const
+
+    def raw_bytes(self) -> bytearray:
+        """The argument block in whole words, with ones wherever a buffer or a parameter fills it."""
+        block = bytearray(self.packed + bytes(-len(self.packed) % POINTER_SIZE))
+        for (start, parameter, _, _), value in self.patches if self.places else ():
+            if isinstance(value, Buffer | Expression):
+                block[start : start + parameter.size] = b"\xff" * parameter.size
+        return block
+
+    def unstated_accesses(self, touches: Touches) -> list[Access]:
+        """Those of its buffers, and of its captured pointers, that lie outside what is stated."""
+        found = self.patched_accesses(without=touches)
+        if self.source is not None:
+            words = np.intersect1d(np.frombuffer(self.raw_bytes(), "u8"), self.source.addresses).tolist()
+            found += (
+                access
+                for word in words
+                if not touches.meets(word, word + 1)
+                for access in self.source.unknown_use(word)
+            )
+        return found
+
+    def touching(self, reads: Any, writes: Any) -> KernelLaunch:
+        """The launch with this as all that it touches; or, with neither, with what its signature says."""
+        if (touches := Touches.stated(reads, writes, self.values)) is not None:
+            for place, value in self.patches:
+                if type(buffer := value_of(value)) is not Buffer or not buffer.size or touches.names(value):
+                    continue
+                if not self._is_const(place):
+                    name = self.kernel.signature.parameters[place.position].name
+                    raise GraphError(f"reads and writes say all that it touches, but neither has {name}, {buffer}")
+                touches = attrs.evolve(touches, reads=(*touches.reads, value))
+        return attrs.evolve(self, touches=touches)
 
     def changed(self, **changes: Any) -> KernelLaunch:
         """Besides the fields, one argument can be given by its C name, or several as `args={key: value}`.
 
         A key is an argument's name or position, or else (argument, byte offset, dtype) for a member of a struct.
         """
+        names = [parameter.name for parameter in self.kernel.signature.parameters]
+        stated = {key: changes.pop(key) for key in ("reads", "writes") if key in changes and key not in names}
+        new = self._changed(changes)
+        if self.touches is None or len(stated) == 2:
+            return new.touching(stated.get("reads"), stated.get("writes")) if stated else new
+        if new.kernel != self.kernel:
+            raise GraphError("its reads and writes were stated for its kernel, so another kernel needs both again")
+        before, after = dict(self.patches), dict(new.patches)
+        moves = [(old, after.get(place)) for place, old in before.items() if after.get(place) is not old]
+        touches = self.touches.following(moves, [old for place, old in before.items() if after.get(place) is old])
+        touches = touches.with_params({param.name: param for param in new.params})
+        return new.touching(**touches.arguments() | stated) if stated else new._also_touching(touches, before)
+
+    def _also_touching(self, touches: Touches, before: dict[Place, Any]) -> KernelLaunch:
+        """A buffer where there was none is touched as the signature says."""
+        for place, value in self.patches:
+            old = value_of(before.get(place))
+            if type(value_of(value)) is Buffer and not (type(old) is Buffer and old.size):
+                role = "reads" if self._is_const(place) else "writes"
+                touches = attrs.evolve(touches, **{role: (*getattr(touches, role), value)})
+        return attrs.evolve(self, touches=touches)
+
+    def _changed(self, changes: dict[str, Any]) -> KernelLaunch:
         fields, names = self.arguments(), [parameter.name for parameter in self.kernel.signature.parameters]
         single = {name: changes.pop(name) for name in list(changes) if name in names and name not in fields}
         if isinstance(changes.get("args"), dict):
             single |= changes.pop("args")
         for name in changes.keys() - fields.keys():
             raise ArgumentError(f"it has no field {name!r}; its fields are: {', '.join(fields)}")
+        by_place = changes.get("args", fields["args"]) is not fields["args"] or any(type(k) is not str for k in single)
+        if by_place and "kernel" not in changes and self.kernel.signature.is_rearranged:
+            raise ArgumentError("its arguments are not in the places that they were given in; change them by name")
         patches = [(self.place_of(key), value) for key, value in single.items()]
         kernel, args = changes.pop("kernel", self.kernel), changes.pop("args", fields["args"])
         config = self.config.changed(**changes)
@@ -172,6 +241,7 @@ class KernelLaunch(Op):
                     if isinstance(covered := kept.pop(other), Buffer | Expression) and not _covers(place, other):
                         raise GraphError(f"those bytes are part of {covered!r}")
                 checked = write_argument(block, place.offset, place.parameter, value_of(value))
+                _check_every_value(place.parameter, value)
             except GraphError as error:
                 name = self.kernel.signature.parameters[place.position].name
                 raise type(error)(f"argument {place.position} ({name}) of {self.kernel.name}: {error}") from None
@@ -181,17 +251,30 @@ class KernelLaunch(Op):
         places, values = tuple(kept), tuple(kept.values())
         places = self.kernel.signature.places if places == self.kernel.signature.places else places
         params = self.config.params + params_in(*values)
-        return KernelLaunch(self.kernel, self.config, bytes(block), places, values, params, self.source)
+        return KernelLaunch(
+            self.kernel, self.config, bytes(block), places, values, params, self.source, None, self.touches
+        )
 
     def substituted(self, replace: Callable[[Any], Any]) -> KernelLaunch:
         """Only what changes is checked and packed again."""
         op, config = self, self.config
+        if self.touches is not None:
+            op = attrs.evolve(op, touches=self.touches.substituted(replace))
         if config.params:
             grid = [replace(size) if isinstance(size, Expression) else size for size in config.stated_grid]
-            op = attrs.evolve(self, config=config.changed(grid=grid))
+            op = attrs.evolve(op, config=config.changed(grid=grid))
         movable = ((place, value) for place, value in self.patches if isinstance(value, Buffer | Expression))
         patches = [(place, new) for place, value in movable if (new := replace(value)) is not value]
-        return self._replaced_by(op.patched(patches)) if patches or config.params else self
+        return self._replaced_by(op.patched(patches)) if patches or config.params else op
+
+
+def _check_every_value(parameter: Parameter, value: Any) -> None:
+    """Launches set numbers with no further check."""
+    assumed = parameter.assumed
+    if assumed is None or parameter.pointer or not isinstance(value, Expression):
+        return
+    if assumed.value is not None or not (assumed.multiple_of == 1 or is_multiple(value, assumed.multiple_of)):
+        raise GraphError(f"the kernel was compiled for only some values of {value!r}; add a new node with it")
 
 
 def _with(args: tuple[Any, ...], patches: list[Patch]) -> tuple[Any, ...]:
@@ -232,6 +315,9 @@ def _check_bounds(kernel: Kernel | ImportedKernel, config: LaunchConfig) -> None
         raise GraphError(
             f"the block has {config.threads} threads, but {kernel.name} has launch bounds of {kernel.max_threads}"
         )
+    fixed = kernel.fixed_launch if isinstance(kernel, Kernel) else None
+    if fixed and (config.block != (fixed.threads, 1, 1) or config.shared != fixed.shared or config.cluster):
+        raise GraphError(f"{kernel.name} was compiled for block={fixed.threads}, shared={fixed.shared} and no cluster")
 
 
 def _packed_if_plain(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> bytes | None:
