@@ -32,7 +32,8 @@ def adapted(dispatcher: Any, call: Call) -> Adapted:
         _check_self_contained(compiled)
         cubin = compiled.library.get_cubin()
     flat = [pair for each in zip(names, compiled.argument_types, args, strict=True) for pair in _flattened(*each)]
-    kernel = _kernel(bytes(getattr(cubin, "code", cubin)), compiled.entry_name, tuple(p for p, _ in flat))
+    code = bytes(getattr(cubin, "code", cubin))
+    kernel = _kernel(code, compiled.entry_name, dispatcher.__name__, tuple(parameter for parameter, _ in flat))
     return Adapted(kernel, tuple(value for _, value in flat), compiled.cooperative)
 
 
@@ -70,13 +71,16 @@ def _check_self_contained(compiled: Any) -> None:
         raise GraphError("with debug=True it reports exceptions to Numba's launcher, so a graph would lose them")
     if getattr(library, "referenced_objects", None):
         raise GraphError("it uses a device array that is a global variable; pass that as an argument")
-    if library._setup_functions or any(getattr(file, "nrt", False) for file in library._linking_files):
+    if getattr(library, "_setup_functions", None) or any(
+        getattr(file, "nrt", False) for file in library._linking_files
+    ):
         raise GraphError("its module needs setting up, for Numba's runtime or for linked code; capture it instead")
 
 
 @functools.lru_cache(maxsize=1024)
-def _kernel(cubin: bytes, symbol: str, parameters: tuple[Parameter, ...]) -> Kernel:
-    return Kernel.from_binary(cubin, symbol, Signature(parameters))
+def _kernel(cubin: bytes, symbol: str, name: str, parameters: tuple[Parameter, ...]) -> Kernel:
+    """It goes by its Python name, since the symbol has hundreds of characters."""
+    return Kernel.from_binary(cubin, symbol, Signature(parameters)).evolved(name=name, symbol=symbol)
 
 
 def _flattened(name: str, numba_type: Any, value: Any) -> Iterator[Argument]:

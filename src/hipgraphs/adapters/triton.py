@@ -199,5 +199,7 @@ def _kernel(compiled: Any, parameters: tuple[Parameter, ...]) -> Kernel:
         raise GraphError("with num_ctas, its grid is not the driver's; capture the launch")
     if (key := (compiled.hash, parameters)) not in _kernels:
         fixed = FixedLaunch(metadata.num_warps * metadata.warp_size, metadata.shared)
-        _kernels[key] = Kernel.from_binary(compiled.kernel, metadata.name, Signature(parameters)).launched_as(fixed)
+        _kernels[key] = Kernel.from_binary(compiled.kernel, metadata.name, Signature(parameters)).evolved(
+            fixed_launch=fixed
+        )
     return _kernels[key]

@@ -172,9 +172,9 @@ class _Reader:
                 return Kernel(source, name, signature=signature, options=options, max_threads=bound)
             if "binary" in members:
                 binary = self._entry("binaries", members.take("binary", str))
-                kernel = Kernel.from_binary(binary, name, signature, max_threads=bound)
-                fixed = members.take_list("fixed_launch", int, 2, None)
-                return kernel.launched_as(FixedLaunch(*fixed)) if fixed else kernel
+                symbol, fixed = members.take("symbol", str, None), members.take_list("fixed_launch", int, 2, None)
+                kernel = Kernel.from_binary(binary, symbol or name, signature, max_threads=bound)
+                return kernel.evolved(name=name, symbol=symbol, fixed_launch=fixed and FixedLaunch(*fixed))
             PROCESS.claim(("kernels", name), (numbered(name, instance), 0), instance)
             stated = members.take_list("device_calls", str, default=())
             calls = tuple(_one_of(call, DEVICE_CALLS, "device call") for call in stated)

@@ -262,7 +262,7 @@ class _Writer:
             code = {"source": self._code("sources", kernel.source), "options": list(kernel.options)}
         elif kernel.binary is not None:
             code = {"binary": self._code("binaries", kernel.binary)}
-            code |= {"fixed_launch": list(kernel.fixed_launch)} if kernel.fixed_launch else {}
+            code |= {key: value for key in ("fixed_launch", "symbol") if (value := getattr(kernel, key))}
         entry = {"name": name, **code, "max_threads": kernel.max_threads, "signature": kernel.signature.to_json()}
         return self._add("kernels", kernel, name.partition("<")[0][:80], _stated(entry), number)
 

@@ -8,6 +8,7 @@ import reprlib
 from collections.abc import Iterable
 from itertools import accumulate
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, NamedTuple, NoReturn
 
 from hipgraphs.errors import ArgumentError, GraphError
@@ -23,6 +24,8 @@ _ELF_MACHINES = {190: "cuda", 224: "hip"}
 _FATBIN_MAGIC = b"\x50\xed\x55\xba"
 _BUNDLE_MAGICS = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
 _PTX_VERSION = re.compile(rb"^[ \t]*+\.version[ \t]+\d", re.MULTILINE)
+_STATE = ("name", "source", "binary", "options", "signature", "max_threads", "fixed_launch", "symbol")
+_state_of: Any = attrgetter(*_STATE)
 
 
 class FixedLaunch(NamedTuple):
@@ -55,6 +58,7 @@ class Kernel:
         "options",
         "signature",
         "source",
+        "symbol",
         "vendor",
     )
 
@@ -69,6 +73,7 @@ class Kernel:
     device_calls: DeviceCalls
     fixed_cluster: FixedCluster
     fixed_launch: FixedLaunch | None
+    symbol: str | None  # in a binary, where that is not `name`
 
     def __init__(
         self,
@@ -109,18 +114,17 @@ class Kernel:
         kernel.__setstate__((name, None, _read_binary(data_or_path), (), parse_signature(signature), bound))
         return kernel
 
-    def launched_as(self, fixed: FixedLaunch) -> Kernel:
+    def evolved(self, **fields: Any) -> Kernel:
         kernel = type(self).__new__(type(self))
-        kernel.__setstate__((*self.__getstate__()[:-1], fixed))
+        kernel.__setstate__(tuple(fields.get(field, getattr(self, field)) for field in _STATE))
         return kernel
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.name, self.source, self.binary, self.options, self.signature, self.max_threads, self.fixed_launch
+        return _state_of(self)  # type: ignore[no-any-return]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        fields = ("name", "source", "binary", "options", "signature", "max_threads", "fixed_launch")
-        state = (*state, None)[: len(fields)]  # most kernels have no fixed launch
-        for field, value in zip(fields, state, strict=True):
+        state += (None,) * (len(_STATE) - len(state))  # only other libraries' kernels have the last two
+        for field, value in zip(_STATE, state, strict=True):
             object.__setattr__(self, field, value)
         object.__setattr__(self, "vendor", None if self.binary is None else _vendor(self.binary))
         code = self.binary or self.source or ""

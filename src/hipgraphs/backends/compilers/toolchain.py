@@ -46,7 +46,7 @@ def ready_made(kernel: Kernel, vendor: str) -> Compiled:
             f"Kernel {kernel.name!r} is a binary for {_VENDOR_NAMES[kernel.vendor]} GPUs, and cannot run on "
             f"a {vendor} device. Use a {kernel.vendor} device, or make the Kernel from source."
         )
-    return Compiled(kernel.binary, kernel.name)
+    return Compiled(kernel.binary, kernel.symbol or kernel.name)
 
 
 def compile_source(kernel: Kernel, toolchain: Toolchain) -> Compiled:
