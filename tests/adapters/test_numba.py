@@ -73,6 +73,20 @@ def test_a_declared_signature_converts_numbers_and_refuses_other_arrays(cuda, nb
             g.kernel(fill, wrong, 3, grid=1, block=2)
 
 
+def test_a_grid_that_synchronizes_is_launched_cooperatively(cuda, nb):
+    @nb.jit
+    def turn(y, z):
+        i = nb.grid(1)
+        y[i] = i
+        nb.cg.this_grid().sync()
+        z[i] = y[len(y) - 1 - i]
+
+    y, z, g = cuda.zeros(256, "i4"), cuda.zeros(256, "i4"), hg.Graph()
+    assert g.kernel(turn, y, z, grid=8, block=32).op.config.cooperative
+    g.instantiate(cuda).launch()
+    assert z.numpy().tolist() == list(range(256))[::-1]
+
+
 def test_what_needs_numbas_launcher_is_refused(cuda, nb, monkeypatch):
     def store(y):
         y[0] = 1
@@ -88,7 +102,7 @@ def test_what_needs_numbas_launcher_is_refused(cuda, nb, monkeypatch):
     for kernel, error, why in (
         (nb.jit(debug=True, opt=False)(store), hg.GraphError, "debug=True"),
         (nb.jit(device=True)(store), hg.GraphError, "device function"),
-        (nb.jit(offset), (hg.GraphError, hg.CompileError), "global variable|cannot compile"),
+        (nb.jit(offset), hg.GraphError, "global variable"),
         (nb.jit(untyped), hg.CompileError, "missing"),
     ):
         with pytest.raises(error, match=why):

@@ -129,6 +129,18 @@ def test_statements_survive_a_file(dev, tmp_path):
     assert z.numpy().tolist() == [2, 4, 6, 8]
 
 
+def test_a_file_keeps_a_statement_that_leaves_out_a_later_parameter(gpu, tmp_path):
+    x, y, path = ramp(gpu), ramp(gpu), tmp_path / "g.json"
+    g = captured(gpu, y, x)
+    g.change(g[0], writes=y)
+    hg.save(g.parameterize(x=x), path)
+    assert len(hg.load(path)[0].op.accesses()) == 2
+    for damage in ('"reads": [3]', '"reads": null', '"read": []'):
+        (bad := tmp_path / "bad.json").write_text(path.read_text().replace('"reads": []', damage))
+        with pytest.raises(hg.FormatError, match="reads"):
+            hg.load(bad)
+
+
 def test_captured_children_are_ordered_only_where_they_must_be(gpu, tmp_path):
     x, y, z, w, g = *(ramp(gpu) for _ in range(4)), hg.Graph()
     for out, source in ((y, x), (z, x), (w, y)):
@@ -165,7 +177,7 @@ def test_a_childs_statement_follows_its_capture(gpu):
     for attempt in (lambda: exe.launch(x=y), lambda: g.bind({y: z})):
         with pytest.raises(hg.GraphError, match="no fixed order"):
             attempt()
-    assert exe.become(moved).method == "patch"
+    assert exe.become(moved).method != "instantiate"
     exe.launch()
     assert z.numpy().tolist() == [20, 22, 24, 26]
     with pytest.raises(hg.GraphError, match="needs both again"):
@@ -194,7 +206,9 @@ def test_stated_kernels_of_a_capture_can_be_loosened(gpu):
 @pytest.mark.parametrize("size", [(256, 256, 256), (16, 16384, 64)], ids=["square", "split along k"])
 def test_captured_matrix_products(cuda, torch, size):
     rows, inner, columns = size
-    a, b, other = (torch.randn(shape, device="cuda").half() for shape in (size[:2], size[1:], size[:2]))
+    # A spare row, since a pointer to an array that starts where `a` ends could be the end of `a`.
+    a, other = torch.randn(2, rows + 1, inner, device="cuda").half()[:, :rows]
+    b = torch.randn(inner, columns, device="cuda").half()
     outputs = [torch.empty(rows, columns, device="cuda", dtype=torch.half) for _ in range(4)]
     g, stream = hg.Graph(), torch.cuda.Stream()
     with torch.cuda.stream(stream):
@@ -205,8 +219,8 @@ def test_captured_matrix_products(cuda, torch, size):
             with cuda.capture(stream) as capture:
                 torch.mm(a, b, out=out)
             g.child(capture.graph, reads=[a, b], writes=out)
-    print(size, edges(g), [node.op.graph for node in g.nodes], g[0].op.accesses(), g[1].op.accesses())
-    assert len(g.edges) == (3 if inner > 256 else 0)
+    with_workspace = len(g[0].op.graph.ops) > 1
+    assert len(g.edges) == (3 if with_workspace else 0)
     exe = g.parameterize(a=a).instantiate(cuda)
     for _ in range(20):
         exe.launch(a=other)

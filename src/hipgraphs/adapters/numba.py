@@ -69,12 +69,14 @@ def _check_self_contained(compiled: Any) -> None:
     library = compiled.library
     if compiled.debug:
         raise GraphError("with debug=True it reports exceptions to Numba's launcher, so a graph would lose them")
+    if getattr(compiled, "launch_config_sensitive", False):
+        raise GraphError("it is compiled for one grid and block; capture the launch")
     if getattr(library, "referenced_objects", None):
         raise GraphError("it uses a device array that is a global variable; pass that as an argument")
     if getattr(library, "_setup_functions", None) or any(
         getattr(file, "nrt", False) for file in library._linking_files
     ):
-        raise GraphError("its module needs setting up, for Numba's runtime or for linked code; capture it instead")
+        raise GraphError("its module needs setting up, for Numba's runtime or for linked code; capture the launch")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -116,13 +116,12 @@ def _compile(function: Any, values: dict[str, Any], options: dict[str, Any], tar
     source = ASTSource(function, types, constants, attributes)
     key = source.hash(), repr([*types.values(), *map(type, constants.values())]), repr(options), target
     if key not in _compiled:
+        for option in options.keys() - vars(make_backend(target).parse_options({})).keys():
+            raise ArgumentError(f"{option!r} is neither its argument nor an option of Triton's for {target.backend}")
         try:
-            known = vars(make_backend(target).parse_options(dict(options)))
-            _compiled[key] = options.keys() <= known.keys() and triton.compile(source, target, options)
+            _compiled[key] = triton.compile(source, target, options)
         except Exception as error:  # Triton's errors share no base
             raise CompileError(f"Triton cannot compile {function.__name__}: {error}") from error
-    if not _compiled[key]:
-        raise ArgumentError(f"one of {', '.join(sorted(options))} is neither its argument nor an option of Triton's")
     for (name, _), (value, scope) in function.used_global_vals.items():
         if scope.get(name) != value:
             raise GraphError(f"the global variable {name} has changed since Triton first compiled the kernel")

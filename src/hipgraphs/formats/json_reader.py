@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import attrs
+
 from hipgraphs.checks import as_int
 from hipgraphs.errors import FormatError, GraphError
 from hipgraphs.formats import limits
@@ -38,6 +40,7 @@ from hipgraphs.graph.op import Op
 from hipgraphs.graph.origin import Origin
 from hipgraphs.graph.params import OPERATORS, Derived, Param, View
 from hipgraphs.graph.snapshot import Snapshot, assemble
+from hipgraphs.graph.touches import Touches
 from hipgraphs.kernels.attributes import ATTRIBUTES, attributes_of
 from hipgraphs.kernels.device_calls import DEVICE_CALLS
 from hipgraphs.kernels.imported import ImportedKernel
@@ -228,8 +231,7 @@ class _Reader:
 
         match kind:
             case "kernel":
-                launch, stated = self._launch(members), (value("reads", None), value("writes", None))
-                return launch if stated == (None, None) else launch.touching(*stated)
+                return self._with_touches(self._launch(members), members)
             case "memset":
                 return Memset.as_saved(
                     value("dst"), value("value"), value("width", None), value("height", 1), value("pitch", 0)
@@ -248,8 +250,7 @@ class _Reader:
                     self._entry("events", members.take("event", str))
                 )
             case "child":
-                graph = self._entry("graphs", members.take("graph", str))
-                return Child.make(graph, value("reads", None), value("writes", None))
+                return self._with_touches(Child.make(self._entry("graphs", members.take("graph", str))), members)
             case "set-condition":
                 mode, limit = _one_of(members.take("mode"), _MODES, "mode"), members.take("limit", int, 0)
                 return SetCondition.make(
@@ -266,6 +267,12 @@ class _Reader:
                     raise FormatError("a child node cannot be opaque")
                 return Opaque(driver_kind, members.take("detail", str, ""))
         raise FormatError(f"unknown op {reprlib.repr(kind)}")
+
+    def _with_touches(self, op: KernelLaunch | Child, members: Members) -> Op:
+        if "reads" not in members and "writes" not in members:
+            return op
+        reads, writes = (self._value(members.take(key, list)) for key in ("reads", "writes"))
+        return attrs.evolve(op, touches=Touches.as_saved(reads, writes, op.params))
 
     def _launch(self, members: Members) -> KernelLaunch:
         kernel = self._entry("kernels", members.take("kernel", str))

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.params import Expression, Param, View, value_of
+from hipgraphs.graph.params import Expression, Param, View, params_in, value_of
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.foreign import as_buffer
 from hipgraphs.memory.ranges import Access, buffer_accesses
@@ -31,6 +31,17 @@ class Touches:
         memory = [value for value in dict.fromkeys(given) if type(value_of(value)) is Buffer]
         return cls(*(_tied(role, stated, memory) for role, stated in (("reads", reads), ("writes", writes))))
 
+    @classmethod
+    def as_saved(cls, reads: Any, writes: Any, params: Iterable[Param]) -> Touches:
+        """From a file, for a node with these parameters."""
+        names = {param.name for param in params}
+        for values in (reads, writes):
+            if type(values) is not tuple or not all(type(value_of(value)) is Buffer for value in values):
+                raise ArgumentError("reads and writes are both lists of buffers")
+            if any(param.name not in names for param in params_in(*values)):
+                raise GraphError("reads and writes have a parameter that the node does not use")
+        return cls(reads, writes)
+
     @property
     def values(self) -> tuple[Memory, ...]:
         return self.reads + self.writes
@@ -41,8 +52,8 @@ class Touches:
     def accesses(self) -> list[Access]:
         return buffer_accesses(map(value_of, self.reads), False) + buffer_accesses(map(value_of, self.writes), True)
 
-    def meets(self, start: int, end: int) -> bool:
-        return any(buffer.start < end and start < buffer.end for buffer in map(value_of, self.values))
+    def spans(self, address: int) -> bool:
+        return any(buffer.start <= address < buffer.end for buffer in map(value_of, self.values))
 
     def substituted(self, replace: Callable[[Any], Any]) -> Touches:
         return Touches(tuple(map(replace, self.reads)), tuple(map(replace, self.writes)))

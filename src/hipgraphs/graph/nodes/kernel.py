@@ -133,12 +133,7 @@ class KernelLaunch(Op):
         found = self.patched_accesses(without=touches)
         if self.source is not None:
             words = np.intersect1d(np.frombuffer(self.raw_bytes(), "u8"), self.source.addresses).tolist()
-            found += (
-                access
-                for word in words
-                if not touches.meets(word, word + 1)
-                for access in self.source.unknown_use(word)
-            )
+            found += (access for word in words if not touches.spans(word) for access in self.source.unknown_use(word))
         return found
 
     def touching(self, reads: Any, writes: Any) -> KernelLaunch:
@@ -158,8 +153,8 @@ class KernelLaunch(Op):
 
         A key is an argument's name or position, or else (argument, byte offset, dtype) for a member of a struct.
         """
-        names = [parameter.name for parameter in self.kernel.signature.parameters]
-        stated = {key: changes.pop(key) for key in ("reads", "writes") if key in changes and key not in names}
+        parameters, roles = self.kernel.signature.parameters, changes.keys() & {"reads", "writes"}
+        stated = {role: changes.pop(role) for role in roles if all(role != p.name for p in parameters)}
         new = self._changed(changes)
         if self.touches is None or len(stated) == 2:
             return new.touching(stated.get("reads"), stated.get("writes")) if stated else new
