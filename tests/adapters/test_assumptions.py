@@ -135,6 +135,10 @@ def test_a_loaded_function_is_typed_by_its_name_or_by_its_arguments(gpu):
     [
         ("", ("-DN=4", "--use_fast_math"), True),
         ("static __device__ inline float twice(float a) { return 2 * a; }", (), True),
+        ("namespace n { struct P { int a; }; typedef P Q; const int N = 4; }", (), True),
+        ("float unmarked[4];", (), False),
+        ('extern "C" { struct P { int a; } one; }', (), False),
+        ("__device__ const float table[2] = {1, 2};", (), False),
         ("__constant__ float table[4];", (), False),
         ("__device__ int counter;", (), False),
         ("__device__ __align__(16) float table[4] = {1};", (), False),

@@ -7,6 +7,7 @@ import pytest
 import hipgraphs as hg
 from hipgraphs.backends.compilers.host import compile_for_host
 from hipgraphs.extension import native
+from tests.interop.driver_calls import launch, scale
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -58,9 +59,9 @@ def blocks(meta):
 
 def runnable(graph):
     """The stand-in cannot run AMD's machine code, so it gives the bytes that HIP packed to the same kernel in C."""
-    if hsa_standin.is_active() and graph[0].op.kernel.vendor == "hip":
+    if hsa_standin.is_active() and graph[-1].op.kernel.vendor == "hip":
         twin = compile_for_host(hg.Kernel(AXPY_IN_C, "axpy"))
-        hsa_standin.register_kernel(graph[0].op.kernel.binary, "axpy", twin.address)
+        hsa_standin.register_kernel(graph[-1].op.kernel.binary, "axpy", twin.address)
     return graph
 
 
@@ -240,3 +241,14 @@ def test_a_tuned_kernel_takes_strided_tensors(torch):
     for wrong in (other[:256], torch.zeros(769, device="cuda")[1::3]):
         with pytest.raises(hg.GraphError, match=r"strides|multiple of 16"):
             exe.launch(x=wrong)
+
+
+def test_in_a_loop_after_a_captured_child(gpu):
+    (y, x), doubled, step, g = arrays(gpu, 4), gpu.zeros(4, "f4"), hg.Graph(), hg.Graph()
+    with gpu.capture() as stream:
+        launch(gpu, stream, scale, doubled, x, 2.0, 4)
+    step.child(stream.graph, reads=x, writes=doubled)
+    step.kernel(axpy, y, doubled, hg.Param("a", 1.0), 4, 1, grid=1)
+    g.while_(gpu.array(np.int32([1])), runnable(step), limit=3)
+    g.parameterize(x=x).instantiate(gpu).launch(a=5.0, x=gpu.array(np.float32([1, 2, 3, 4])))
+    assert y.numpy().tolist() == [30, 60, 90, 120]

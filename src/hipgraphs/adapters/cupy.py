@@ -12,14 +12,13 @@ from hipgraphs.adapters import loaded
 from hipgraphs.adapters.call import Adapted, Call
 from hipgraphs.backends.compilers.unit import FLUSH_DENORMALS
 from hipgraphs.errors import CompileError, GraphError
-from hipgraphs.kernels.declaration import read_signature
+from hipgraphs.kernels.declaration import may_have_variables, read_signature
 from hipgraphs.kernels.kernel import Kernel
 
 # A second copy of the module would have variables of its own, and CuPy's headers and dialect are not ours.
 # Whatever may be one of those counts, since CuPy's own function is always right.
 _NEEDS_CUPY = re.compile(
-    r"""\#\s*include | \b(?:__constant__|__managed__|texture|surface)\b | <<<
-      | \#\s*define\b(?:\\\n|.)*__device__ | __device__(?![^;={]*\)\s*(?:const\s*)?\{)
+    r"""\#\s*include | <<< | \#\s*define\b(?:\\\n|.)*__(?:device|constant|managed)__
       | \bstatic\s+(?!__device__|__shared__|__forceinline__|inline\b|const)""",
     re.VERBOSE,
 )
@@ -48,7 +47,7 @@ def adapted(raw: Any, call: Call) -> Adapted:
 
 @functools.lru_cache(maxsize=1024)
 def _from_source(code: str, name: str, options: tuple[str, ...]) -> Kernel | None:
-    if _NEEDS_CUPY.search(code) or not all(map(_PLAIN_OPTION.fullmatch, options)):
+    if _NEEDS_CUPY.search(code) or may_have_variables(code) or not all(map(_PLAIN_OPTION.fullmatch, options)):
         return None
     try:
         return Kernel(code, name, options=(*options, FLUSH_DENORMALS))  # as CuPy always asks

@@ -29,6 +29,7 @@ _ATTRIBUTES = frozenset({"__attribute__", "__launch_bounds__", "__cluster_dims__
 _QUALIFIERS = frozenset(
     {"volatile", "register", "restrict", "__restrict", "__restrict__", "__grid_constant__", "struct", "enum"}
 )
+_TYPE_KEYWORDS = frozenset({"struct", "class", "union", "enum"})
 _EXAMPLE = 'signature="float* y, const float* x, float a, int n"'
 
 
@@ -146,6 +147,32 @@ def find_functions(source: str) -> Iterator[tuple[str, list[str]]]:
             name, head = "", []
         else:
             head.append(token)
+
+
+def may_have_variables(source: str) -> bool:
+    """False only if all that stands outside functions is types, constants and shared memory."""
+    head: list[str] = []
+    tokens = _tokens(source)
+    for token in tokens:
+        words = set(head if token in ("{", ";") else ())
+        if token == "(":
+            _group(tokens)
+            head.append(")")
+        elif token == "{" and ("namespace" in words or head[-2:-1] == ["extern"]):
+            head = []
+        elif token == "{":
+            _group(tokens, "{", "}")
+            is_function = head[-1:] == [")"] and not words & _TYPE_KEYWORDS
+            head = [] if is_function else [*head, "{}"]
+        elif token == ";":
+            is_type = words & {"typedef", "using"} or (words & _TYPE_KEYWORDS and head[-1] == "{}" and "=" not in words)
+            is_constant = words & {"const", "constexpr"} and not words & {"*", "__device__", "__constant__"}
+            if head and not (is_type or is_constant or "__shared__" in words):
+                return True
+            head = []
+        elif token != "}":
+            head.append(token)
+    return bool(head)
 
 
 def find_macros(source: str) -> dict[str, list[str]]:
