@@ -23,9 +23,8 @@ from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.ranges import Access, all_accesses
 
 _GRAPH_LIBRARIES = ("torch", "cupy", "cuda", "hip", "rocm")
-_BODIES, _SOURCE, _VALUES = map(attrgetter, ("bodies", "source", "values"))
+_BODIES, _SOURCE, _TOUCHES, _VALUES = map(attrgetter, ("bodies", "source", "touches", "values"))
 _Match = TypeVar("_Match")
-_TOUCHES = attrgetter("touches")
 Path = tuple[int, ...]
 """Creation indices through child graphs. Below a conditional node comes the body's number, then the node's."""
 
