@@ -138,7 +138,7 @@ class GraphReader(ABC):
             raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes, nested at most {MAX_NESTING} deep")
         types = self.each("GraphNodeGetType", nodes, 4).view("u4").ravel().tolist()
         launches = iter(self.launches([node for node, number in zip(nodes, types, strict=True) if not number]))
-        ops: list[Any] = [None if number else next(launches) for number in types]
+        ops: list[Any] = [Empty() if number else next(launches) for number in types]  # the others are read below
         shape = Snapshot(tuple(ops), (), sources, targets, edge_kinds, self.backend.ordinal, exit_order)
         for index in shape.order if any(types) else ():
             if not types[index]:
