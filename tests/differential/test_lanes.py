@@ -1,5 +1,6 @@
 """The random sequences of calls again, with the limit on width so low that their small graphs run in lanes."""
 
+import itertools
 from collections import Counter
 
 import pytest
@@ -9,6 +10,19 @@ from hipgraphs.runtime.arranging import ArrangedProgram
 from tests.differential import test_program_order, test_stateful
 
 pytestmark = pytest.mark.filterwarnings("error::hipgraphs.DriverWarning", "ignore::hipgraphs.PerformanceWarning")
+
+
+ENOUGH = 4  # with less effort, some kinds of step may never come up
+
+
+class StartsInLanes(test_stateful.Machine):
+    def start(self, seed):
+        for attempt in itertools.count(seed):
+            super().start(attempt)
+            if isinstance(self.executable._program, ArrangedProgram):
+                return
+            self.executable.close()
+            self.executable = None
 
 
 @pytest.fixture(params=[1, 2])
@@ -33,7 +47,7 @@ def in_place(request, monkeypatch):
 
 
 def test_no_sequence_makes_lanes_differ_from_the_cpu(gpu, effort, in_place):
-    test_stateful.run_sequences(gpu, effort)
+    test_stateful.run_sequences(gpu, max(effort, ENOUGH), StartsInLanes)
     assert in_place["update"] and in_place["change"]
 
 
@@ -46,5 +60,5 @@ def test_the_same_holds_under_the_rules_of_cuda_alone(effort, in_place, monkeypa
     """The CPU device never arranges a graph by itself."""
     dev = hg.device("cpu", driver="cuda")
     monkeypatch.setattr(hg.Executable, "_arrange", property(lambda exe: exe.device is dev, lambda *_: None), False)
-    test_stateful.run_sequences(dev, effort)
+    test_stateful.run_sequences(dev, max(effort, ENOUGH), StartsInLanes)
     assert in_place["update"] and in_place["change"]

@@ -66,6 +66,9 @@ class Machine(RuleBasedStateMachine):
 
     @initialize(seed=SEEDS)
     def instantiate(self, seed):
+        self.start(seed)
+
+    def start(self, seed):
         self.model = Model(self.source(seed).plan(["kernel", "kernel"]))
         self.executable = self.model.graph(self.arena).instantiate(self.arena.device)
 
@@ -161,10 +164,10 @@ def test_the_same_holds_under_the_rules_of_cuda_alone(effort):
     run_sequences(hg.device("cpu", driver="cuda"), effort)
 
 
-def run_sequences(dev, effort):
+def run_sequences(dev, effort, machine=Machine):
     seen = set()
     options = settings(max_examples=15 * effort, stateful_step_count=20)
-    run_state_machine_as_test(lambda: Machine(dev, seen), settings=options)
+    run_state_machine_as_test(lambda: machine(dev, seen), settings=options)
     assert seen >= {"rebind salt", "rebind memory", "change", "disable", "update", "refused update"}
     assert seen >= {"become by patch", "become by instantiate"}
 

@@ -21,6 +21,7 @@ def pages_with(text):
 
 def run_page(page, kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setenv("HIPGRAPHS_DEVICE", kind)
     text, namespace, ran = page.read_text(), {"__name__": "__main__"}, 0
     for block in BLOCK.finditer(text):
