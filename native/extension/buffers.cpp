@@ -3,11 +3,14 @@
 #include <structmember.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace {
 
+constexpr int kMemoryType = 2, kDevicePointer = 3, kIsManaged = 8, kHostMemory = 1;  // the same on both vendors
+
 // Buffer and Allocation have __slots__, so a field is at a fixed offset.
-PyObject *buffer_type, *capsule_function;
+PyObject *buffer_type, *exporter_of;
 Py_ssize_t allocation_at, address_at, start_at, end_at, closed_at, owner_at, buffer_fields[3], allocation_fields[6];
 
 bool find_offset(PyObject* type, const char* name, Py_ssize_t& offset) {
@@ -83,6 +86,31 @@ bool meets(const std::vector<unsigned long long>& starts, const std::vector<unsi
   return before && reaches[before - 1] > start;
 }
 
+PyObject* call(PyObject* function, PyObject* argument) { return PyObject_CallFunctionObjArgs(function, argument, nullptr); }
+
+PyObject* exporter_for(PyObject* array) {
+  static PyObject *const class_name = PyUnicode_InternFromString("__class__"), *last_kind, *last_exporter;
+  if (reinterpret_cast<PyObject*>(Py_TYPE(array)) == last_kind) return Py_NewRef(last_exporter);
+  Reference kind(PyObject_GetAttr(array, class_name)), exporter(kind ? call(exporter_of, kind.get()) : nullptr);
+  if (!exporter) return nullptr;
+  const Reference older[] = {Reference(std::exchange(last_kind, kind.release())),
+                             Reference(std::exchange(last_exporter, Py_NewRef(exporter.get())))};
+  return exporter.release();
+}
+
+// As foreign.capsule_of.
+PyObject* exported(PyObject* array) {
+  const Reference exporter(exporter_for(array));
+  if (!exporter) return nullptr;
+  PyObject *doubts = PyTuple_GetItem(exporter.get(), 0), *steps = PyTuple_GetItem(exporter.get(), 1);
+  for (Py_ssize_t index = 0; index < PyTuple_Size(doubts); ++index)
+    if (Reference(call(PyTuple_GetItem(doubts, index), array)).get() != Py_False) return nullptr;
+  Reference result(Py_NewRef(array));
+  for (Py_ssize_t index = 0; result && index < PyTuple_Size(steps); ++index)
+    result.reset(call(PyTuple_GetItem(steps, index), result.get()));
+  return result.release();
+}
+
 }  // namespace
 
 PyObject* know_buffers(PyObject*, PyObject* arguments) {
@@ -97,22 +125,40 @@ PyObject* know_buffers(PyObject*, PyObject* arguments) {
   for (const char* name : {"space", "device", "home", "origin", "pooled", "readonly"})
     found = found && find_offset(allocation, name, *offset++);
   if (!found) return nullptr;
-  buffer_type = Py_NewRef(buffer), capsule_function = Py_NewRef(function);
+  buffer_type = Py_NewRef(buffer), exporter_of = Py_NewRef(function);
   return none();
 }
 
 bool is_buffer(PyObject* value) { return reinterpret_cast<PyObject*>(Py_TYPE(value)) == buffer_type; }
 
 PyObject* capsule_of(PyObject* array) {
-  PyObject* capsule = PyObject_CallFunctionObjArgs(capsule_function, array, nullptr);
+  PyObject* capsule = exported(array);
   if (!capsule && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();  // Python tries again, and says what is wrong
   return capsule;
 }
 
+// Zero for memory that the driver does not know.
+unsigned long long HostQuery::ask(int attribute, unsigned long long address) const {
+  unsigned long long value = 0;
+  if (!driver(get_attribute, &value, attribute, address)) return value;
+  if (forget_error) driver(forget_error);
+  return 0;
+}
+
+// And a GPU sees it at the same address.
+bool HostQuery::is_pinned(unsigned long long start, unsigned long long nbytes) const {
+  return ask(kMemoryType, start) == kHostMemory && ask(kMemoryType, start + nbytes - 1) == kHostMemory &&
+         !ask(kIsManaged, start) && (!may_shift || ask(kDevicePointer, start) == start);
+}
+
+bool HostQuery::is_pageable(unsigned long long start) const { return !ask(kMemoryType, start); }
+
 bool BufferForm::read(PyObject* form) {
   PyObject *buffer, *numbers;
   Py_ssize_t row;
-  if (!PyArg_ParseTuple(form, "O!KnO", buffer_type, &buffer, &alignment, &row, &numbers)) return false;
+  if (!PyArg_ParseTuple(form, "O!KnO(KKp)p", buffer_type, &buffer, &alignment, &row, &numbers, &host.get_attribute,
+                        &host.forget_error, &host.may_shift, &pinned))
+    return false;
   like.reset(Py_NewRef(buffer));
   extent = row, address = number(buffer, address_at);
   below = address - number(buffer, start_at), nbytes = number(buffer, end_at) - number(buffer, start_at);
@@ -122,6 +168,10 @@ bool BufferForm::read(PyObject* form) {
 bool BufferForm::fits(PyObject* value, unsigned long long& found, PyObject*& owner) const {
   if (is_buffer(value)) {
     PyObject* allocation = field(value, allocation_at);
+    // In a large ring these are in no cache, and the misses can overlap.
+    for (Py_ssize_t at : {allocation_at, address_at, buffer_fields[1], buffer_fields[2]})
+      __builtin_prefetch(field(value, at));
+    __builtin_prefetch(field(allocation, owner_at));
     if (field(allocation, closed_at) != Py_False || !same_fields(value, like.get(), buffer_fields) ||
         !same_fields(allocation, field(like.get(), allocation_at), allocation_fields))
       return PyErr_Clear(), false;
@@ -130,6 +180,8 @@ bool BufferForm::fits(PyObject* value, unsigned long long& found, PyObject*& own
     const Tensor* given = writable_tensor_in(value);
     if (!given || !matches(*given, tensor)) return false;
     found = given->data + given->byte_offset, owner = value;
+    if (host.get_attribute && !(pinned ? host.is_pinned(found - below, nbytes) : host.is_pageable(found - below)))
+      return false;
   }
   return !((found - address) & (alignment - 1));
 }
@@ -150,11 +202,31 @@ void Extents::move(size_t row, unsigned long long start, unsigned long long nbyt
   table[3 * row] = start, table[3 * row + 1] = start + nbytes;
 }
 
-bool Extents::is_apart(size_t row) const {
+bool Extents::is_apart_from_rows(size_t row) const {
   const unsigned long long start = table[3 * row], end = table[3 * row + 1], writes = table[3 * row + 2];
   for (size_t at = 0; at < table.size(); at += 3)
     if (at != 3 * row && table[at] < end && start < table[at + 1] && (writes || table[at + 2])) return false;
+  return true;
+}
+
+bool Extents::is_apart_from_fixed(size_t row) const {
+  const unsigned long long start = table[3 * row], end = table[3 * row + 1], writes = table[3 * row + 2];
   return !meets(used_starts, used_reaches, start, end) || !(writes || meets(written_starts, written_reaches, start, end));
+}
+
+std::vector<bool> Extents::lone_rows() const {
+  std::vector<std::pair<unsigned long long, size_t>> by_start;
+  for (size_t row = 0; 3 * row < table.size(); ++row) by_start.emplace_back(table[3 * row], row);
+  std::sort(by_start.begin(), by_start.end());
+  std::vector<bool> lone(by_start.size());
+  unsigned long long reach = 0;
+  for (size_t at = 0; at < by_start.size(); ++at) {
+    const auto [start, row] = by_start[at];
+    const unsigned long long end = table[3 * row + 1];
+    lone[row] = reach <= start && (at + 1 == by_start.size() || end <= by_start[at + 1].first);
+    reach = std::max(reach, end);
+  }
+  return lone;
 }
 
 bool Extents::is_known_harmless() const {

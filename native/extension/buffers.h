@@ -5,12 +5,26 @@
 
 #include "common.h"
 
+// As protocol.HostQuery. DLPack calls pinned memory plain, so only the driver can tell the two apart.
+struct HostQuery {
+  unsigned long long get_attribute = 0, forget_error = 0;
+  int may_shift = false;
+
+  bool is_pinned(unsigned long long start, unsigned long long nbytes) const;
+  bool is_pageable(unsigned long long start) const;
+
+ private:
+  unsigned long long ask(int attribute, unsigned long long address) const;
+};
+
 // As parameters.BufferForm.
 struct BufferForm {
   Reference like;
   unsigned long long address, alignment, below, nbytes;  // `below` is how far the lowest byte is before the address
   size_t extent;
   std::vector<long long> tensor;
+  HostQuery host;
+  int pinned;
 
   bool read(PyObject* form);
   // `value` is a Buffer or a DLPack capsule. Gives its address, and a borrowed reference to what keeps its memory.
@@ -24,11 +38,14 @@ struct Extents {
 
   bool read(PyObject* arguments);
   void move(size_t row, unsigned long long start, unsigned long long nbytes);
-  bool is_apart(size_t row) const;
+  bool is_apart_from_rows(size_t row) const;
+  bool is_apart_from_fixed(size_t row) const;
+  // For each row, whether it meets no other. For many rows, that is quicker than asking about each.
+  std::vector<bool> lone_rows() const;
   bool is_known_harmless() const;
 };
 
 bool is_buffer(PyObject* value);
-// A new reference to the array's DLPack capsule; or null, with no exception set. It runs Python code.
+// A new reference to the array's DLPack capsule; or null, with no exception set. It may run Python code.
 PyObject* capsule_of(PyObject* array);
 PyObject* know_buffers(PyObject* module, PyObject* arguments);

@@ -26,6 +26,7 @@ constexpr uintptr_t kExtraBuffer = 1, kExtraSize = 2;  // the keys of a launch's
 PyObject* add_nodes(PyObject* module, PyObject* arguments);
 PyObject* set_arguments(PyObject* module, PyObject* arguments);
 PyObject* kernel_method(PyObject* module, PyObject* arguments);
+PyObject* call_beside(PyObject* module, PyObject* arguments);
 PyObject* call_each(PyObject* module, PyObject* arguments);
 PyObject* read_arguments(PyObject* module, PyObject* arguments);
 PyObject* mark_callback_thread(PyObject* module, PyObject* flag);

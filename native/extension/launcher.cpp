@@ -12,7 +12,8 @@
 
 namespace {
 
-constexpr int kInvalidValue = 1;
+constexpr int kInvalidValue = 1, kRelaxedCapture = 2;
+constexpr size_t kFencePeriod = 32;  // in replaced buffers
 constexpr const char* kSetter = "GraphExecNodeSetParams";
 
 unsigned forks = 0;
@@ -20,7 +21,8 @@ thread_local bool in_callback = false;
 int threads_in_callbacks = 0;  // read first, since a library's thread-local costs a call
 
 struct EntryPoints {
-  unsigned long long executable, launch, record_event, get_context, set_context, context;
+  unsigned long long executable, launch, record_event, query_event, exchange_capture_mode;
+  unsigned long long get_context, set_context, context;
 };
 
 struct Launcher {
@@ -28,7 +30,7 @@ struct Launcher {
   Slots* slots;
   EntryPoints entries;
   PyObject* stream;  // as the caller names it
-  unsigned long long stream_handle, event;
+  unsigned long long stream_handle, event, fence;
   long long writes_left;
   unsigned forks_when_armed;
   bool armed, busy;
@@ -40,31 +42,65 @@ bool is_ready(const Launcher& self) {
   return self.armed && !self.busy && self.forks_when_armed == forks && !(threads_in_callbacks && in_callback);
 }
 
-// Sends the queued setters, then launches if asked. Returns the driver's status, and in `failed` the function's name.
-int call_driver(Launcher& self, bool launch, const char*& failed) {
+// Makes `calls` under the executable's device, and returns their status.
+template <class Calls>
+int in_driver(Launcher& self, Calls calls) {
   const EntryPoints& line = self.entries;
-  int status = 0;
+  int status;
   self.busy = true;
   Py_BEGIN_ALLOW_THREADS  // a full queue makes the driver wait, perhaps for a host node that needs the GIL
   unsigned long long before = 0;
   driver(line.get_context, &before);
   if (before != line.context) driver(line.set_context, line.context);
-  failed = kSetter;
-  for (const Setter* setter : self.slots->queue) {
-    unsigned long long given[Setter::kMaxArguments] = {};
-    std::copy_n(setter->arguments, setter->count, given);
-    if ((status = driver(setter->function, line.executable, setter->node, given[0], given[1], given[2], given[3]))) break;
-  }
-  if (launch && !status) {
-    failed = "GraphLaunch";
-    status = driver(line.launch, line.executable, self.stream_handle);
-    if (self.event && !status) status = driver(line.record_event, self.event, self.stream_handle);
-  }
+  status = calls(line);
   if (before != line.context) driver(line.set_context, before);
   Py_END_ALLOW_THREADS
   self.busy = false;
+  return status;
+}
+
+// Sends the queued setters, then launches if asked. Returns the driver's status, and in `failed` the function's name.
+int call_driver(Launcher& self, bool launch, const char*& failed) {
+  const int status = in_driver(self, [&](const EntryPoints& line) {
+    failed = kSetter;
+    for (const Setter* setter : self.slots->queue) {
+      unsigned long long given[Setter::kMaxArguments] = {};
+      std::copy_n(setter->arguments, setter->count, given);
+      if (int status = driver(setter->function, line.executable, setter->node, given[0], given[1], given[2], given[3]))
+        return status;
+    }
+    if (!launch) return 0;
+    failed = "GraphLaunch";
+    const int status = driver(line.launch, line.executable, self.stream_handle);
+    return self.event && !status ? driver(line.record_event, self.event, self.stream_handle) : status;
+  });
   self.writes_left -= self.slots->queue.size();
   return status;
+}
+
+// Just after a launch, which follows all earlier ones. False if the GPU has not reached the last fence.
+bool move_fence(Launcher& self) {
+  const auto move = [&, pending = !self.slots->fenced.empty()](const EntryPoints& line) {
+    int mode = kRelaxedCapture;  // in any other, asking after an event breaks a capture, even another thread's
+    driver(line.exchange_capture_mode, &mode);
+    const int status = pending ? driver(line.query_event, self.fence) : 0;
+    driver(line.exchange_capture_mode, &mode);
+    return status ? status : driver(line.record_event, self.fence, self.stream_handle);
+  };
+  if (!self.fence || in_driver(self, move)) return false;
+  self.slots->fence();  // last, since letting go can run any code
+  return true;
+}
+
+// Lets go of replaced memory in time, through Python where the fence cannot. False with an exception set.
+bool tidy(PyObject* object, bool launched) {
+  Launcher& self = *as_launcher(object);
+  if (!self.armed) return true;
+  if (!self.slots->holds_too_much()) {
+    if (!self.slots->holds_dropped(launched ? kFencePeriod : 2 * kFencePeriod)) return true;
+    if (launched && move_fence(self)) return true;
+  }
+  return bool(Reference(PyObject_CallMethod(object, "recall", nullptr)));
 }
 
 // Other libraries' arrays as their capsules. That runs Python code, so it comes before any look at the launcher's state.
@@ -105,10 +141,8 @@ PyObject* try_fast(PyObject* object, PyObject* const* names, PyObject* const* gi
     self.armed = false;
     return Reference(PyObject_CallMethod(object, "_driver_failed", "is", refused ? 0 : status, failed)) ? Py_False : nullptr;
   }
-  if (!count) return Py_True;
-  self.slots->commit();
-  const bool recall = self.armed && self.slots->holds_too_much();
-  return !recall || Reference(PyObject_CallMethod(object, "recall", nullptr)) ? Py_True : nullptr;
+  if (count) self.slots->commit();
+  return tidy(object, launch) ? Py_True : nullptr;
 }
 
 PyObject* as_dict(PyObject* const* names, PyObject* const* values, Py_ssize_t count) {
@@ -184,8 +218,8 @@ PyObject* set_disarmed(PyObject* object, PyObject* dict) {
 PyObject* connect(PyObject* object, PyObject* arguments) {
   Launcher& self = *as_launcher(object);
   EntryPoints& to = self.entries;
-  if (!PyArg_ParseTuple(arguments, "(KKKKKK)L", &to.executable, &to.launch, &to.record_event, &to.get_context,
-                        &to.set_context, &to.context, &self.writes_left))
+  if (!PyArg_ParseTuple(arguments, "(KKKKKKKK)L", &to.executable, &to.launch, &to.record_event, &to.query_event,
+                        &to.exchange_capture_mode, &to.get_context, &to.set_context, &to.context, &self.writes_left))
     return nullptr;
   return none();
 }
@@ -224,6 +258,10 @@ PyObject* define(PyObject* object, PyObject* arguments) {
 
 PyObject* watch(PyObject* object, PyObject* arguments) {
   return as_launcher(object)->slots->extents.read(arguments) ? none() : nullptr;
+}
+
+PyObject* use_fence(PyObject* object, PyObject* event) {
+  return PyArg_Parse(event, "K", &as_launcher(object)->fence) ? none() : nullptr;
 }
 
 PyObject* forget(PyObject* object, PyObject* names) {
@@ -283,6 +321,7 @@ PyMethodDef methods[] = {
     {"_disarm", disarm, METH_VARARGS},
     {"_define", define, METH_VARARGS},
     {"_watch", watch, METH_VARARGS},
+    {"_use_fence", use_fence, METH_O},
     {"_knows", knows, METH_O},
     {"_forget", forget, METH_O},
     {"_has_replaced", has_replaced, METH_NOARGS},

@@ -119,11 +119,11 @@ bool Slots::define(PyObject* name, PyObject* range, PyObject* form, PyObject* wr
   for (Py_ssize_t index = 0; index < PyList_Size(writes); ++index) {
     unsigned long long function, node, address;
     PyObject *fields, *kept, *terms;
-    int letter;
+    int letter, is_size;
     std::vector<Term> formula;
     Py_buffer view;
-    if (!PyArg_ParseTuple(PyList_GetItem(writes, index), "(KKy*OO)KCO!", &function, &node, &view, &fields, &kept,
-                          &address, &letter, &PyList_Type, &terms))
+    if (!PyArg_ParseTuple(PyList_GetItem(writes, index), "(KKy*OO)KCO!p", &function, &node, &view, &fields, &kept,
+                          &address, &letter, &PyList_Type, &terms, &is_size))
       return false;
     const auto* arguments = static_cast<const unsigned long long*>(view.buf);
     const size_t count = view.len / sizeof *arguments;
@@ -136,7 +136,8 @@ bool Slots::define(PyObject* name, PyObject* range, PyObject* form, PyObject* wr
     }
     Setter& setter = setters_[node];
     setter = {function, node, arguments, count, Reference(Py_NewRef(kept))};
-    slot->writes.push_back({&setter, reinterpret_cast<char*>(address), code->letter, formula});
+    slot->writes.push_back({&setter, reinterpret_cast<char*>(address), code->letter, formula, bool(is_size)});
+    slot->has_sizes |= is_size;
     if (!formula.empty()) continue;
     slot->integers_only |= letter != 'f' && letter != 'd';
     slot->has_float32 |= letter == 'f';
@@ -178,6 +179,8 @@ bool Slots::write(PyObject* const* names, PyObject* const* values, Py_ssize_t co
     unsigned long long address = 0;
     if (!(slot->form ? slot->form->fits(values[index], address, owner) : read_number(*slot, values[index], number)))
       return false;
+    const auto empties = [&](const Write& w) { return w.is_size && !evaluate(w.formula, number.integer).integer; };
+    if (slot->has_sizes && std::any_of(slot->writes.begin(), slot->writes.end(), empties)) return false;
     buffers |= bool(slot->form);
     pending_.push_back({slot, values[index], owner, slot->form ? (long long)address : number.integer, number.real});
   }
@@ -199,7 +202,13 @@ bool Slots::are_apart() {
   for (const Pending& pending : pending_)
     if (const BufferForm* form = pending.slot->form.get())
       extents.move(form->extent, pending.integer - form->below, form->nbytes);
-  const auto is_apart = [&](const Pending& p) { return !p.slot->form || extents.is_apart(p.slot->form->extent); };
+  constexpr size_t kFew = 16;
+  const std::vector<bool> lone = pending_.size() > kFew ? extents.lone_rows() : std::vector<bool>();
+  const auto is_apart = [&](const Pending& pending) {
+    const BufferForm* form = pending.slot->form.get();
+    return !form || (((!lone.empty() && lone[form->extent]) || extents.is_apart_from_rows(form->extent)) &&
+                     extents.is_apart_from_fixed(form->extent));
+  };
   if (std::all_of(pending_.begin(), pending_.end(), is_apart) || extents.is_known_harmless()) return true;
   extents.harmless.reset();
   return false;
@@ -207,9 +216,28 @@ bool Slots::are_apart() {
 
 // Letting go of anything here could run Python code, or free memory that a launch still uses.
 void Slots::retire(Reference thing, size_t bytes) {
-  if (!thing || std::find(replaced_.begin(), replaced_.end(), thing) != replaced_.end()) return;
+  if (!thing) return;
+  ++unexamined_;
+  const auto place = std::lower_bound(replaced_.begin(), replaced_.end(), thing);
+  if (place != replaced_.end() && *place == thing) return;
   if (Py_REFCNT(thing.get()) == 1) replaced_bytes_ += bytes;
-  replaced_.push_back(std::move(thing));
+  replaced_.insert(place, std::move(thing));
+}
+
+// Holding what the user holds too costs no memory. Of a large ring, each look takes another sample.
+bool Slots::holds_dropped(size_t period) {
+  constexpr size_t kSample = 32;
+  if (unexamined_ < period) return false;
+  unexamined_ = 0;
+  const size_t step = replaced_.size() / (kSample + 1) + 1;
+  for (size_t at = ++examinations_ % step; at < replaced_.size(); at += step)
+    if (Py_REFCNT(replaced_[at].get()) == 1) return true;
+  return !fenced.empty();
+}
+
+std::vector<Reference> Slots::fence() {
+  fenced_bytes_ = std::exchange(replaced_bytes_, 0);
+  return std::exchange(fenced, std::exchange(replaced_, {}));
 }
 
 void Slots::commit() {
@@ -232,11 +260,13 @@ bool Slots::hand_over(PyObject* values, PyObject* replaced) {
         PyDict_SetItem(values, slot->name.get(), entry.get()) < 0)
       return false;
   }
-  for (const Reference& thing : replaced_)
-    if (PyList_Append(replaced, thing.get()) < 0) return false;
+  for (const auto* things : {&replaced_, &fenced})
+    for (const Reference& thing : *things)
+      if (PyList_Append(replaced, thing.get()) < 0) return false;
   for (Slot* slot : committed_) slot->value.reset(), slot->owner.reset();
   committed_.clear();
   replaced_.clear();
-  replaced_bytes_ = 0, new_buffers_ = false;
+  fenced.clear();
+  replaced_bytes_ = fenced_bytes_ = unexamined_ = 0, new_buffers_ = false;
   return true;
 }

@@ -27,12 +27,13 @@ struct Write {
   char* address;
   char code;                  // the number's type, as the struct module names it
   std::vector<Term> formula;  // empty for the parameter itself. Python has shown that no step can overflow
+  bool is_size;               // at zero, the driver is given another node
 };
 
 struct Slot {
   Reference name;
   std::vector<Write> writes;
-  bool integers_only = false, has_float32 = false;
+  bool integers_only = false, has_float32 = false, has_sizes = false;
   long long lowest = INT64_MIN, highest = INT64_MAX;
   std::unique_ptr<BufferForm> form;  // null for a number
 
@@ -51,16 +52,23 @@ class Slots {
   bool takes_buffer(PyObject* name) const;
 
   // Writes every value and lists the setters that it touches in `queue`; or writes nothing and returns false, if a
-  // name is unknown, a value does not fit, a buffer may overlap other memory, or more than `budget` nodes would change.
+  // name is unknown, a value does not fit, a size is zero, a buffer may overlap other memory, or more than `budget`
+  // nodes would change.
   bool write(PyObject* const* names, PyObject* const* values, Py_ssize_t count, long long budget);
   // The driver took the last write.
   void commit();
   // Puts the committed values in a dict, and in a list what kept the memory that they replaced.
   bool hand_over(PyObject* values, PyObject* replaced);
 
-  bool has_replaced() const { return !replaced_.empty() || new_buffers_; }
-  // Whether so much memory waits for its launches to end that Python should look.
-  bool holds_too_much() const { return replaced_.size() >= 64 || replaced_bytes_ >= size_t(256) << 20; }
+  bool has_replaced() const { return !replaced_.empty() || !fenced.empty() || new_buffers_; }
+  // Whether so much waits for its launches to end that Python should take it at once.
+  bool holds_too_much() const { return replaced_bytes_ + fenced_bytes_ >= size_t(256) << 20 || replaced_.size() >= 4096; }
+  // Whether replaced memory is held here alone. It looks only once in `period` replacements.
+  bool holds_dropped(size_t period);
+  // Makes `fenced` all that has been replaced since the last time, and returns what it was.
+  std::vector<Reference> fence();
+
+  std::vector<Reference> fenced;  // what no launch after the launcher's fence uses
 
   std::vector<Setter*> queue;
   Extents extents;
@@ -82,7 +90,7 @@ class Slots {
   mutable Slot* last_found_ = nullptr;
   std::vector<Pending> pending_;
   std::vector<Slot*> committed_;
-  std::vector<Reference> replaced_;
-  size_t replaced_bytes_ = 0;
+  std::vector<Reference> replaced_;  // in order of address
+  size_t replaced_bytes_ = 0, fenced_bytes_ = 0, unexamined_ = 0, examinations_ = 0;
   bool new_buffers_ = false;
 };

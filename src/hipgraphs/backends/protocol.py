@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from hipgraphs.backends.finalizers import Finalizers
@@ -15,6 +15,9 @@ from hipgraphs.update.result import UpdateResult
 
 Handle = Any
 """A stream or an event. On a GPU it is the driver's pointer, as an int."""
+
+Around = Callable[[Callable[[], Any]], Any]
+"""Makes one slow call to the driver, and returns its result. It may do other work meanwhile, and raise."""
 
 
 class Answer(NamedTuple):
@@ -46,9 +49,20 @@ class EntryPoints(NamedTuple):
     executable: int
     launch: int
     record_event: int
+    query_event: int
+    exchange_capture_mode: int
     get_context: int
     set_context: int
     context: int
+
+
+class HostQuery(NamedTuple):
+    """The addresses of the functions with which the extension tells pinned memory from pageable."""
+
+    get_attribute: int = 0
+    forget_error: int = 0
+    may_shift: bool = False
+    """Whether a GPU can see pinned memory at another address than the host does."""
 
 
 class NodeSetter(NamedTuple):
@@ -130,8 +144,18 @@ class Backend(Protocol):
     def synchronize(self, busy_stream: Handle | None) -> None:
         """Wait for the whole device. Naming the only stream that has our work makes a short wait cheaper."""
 
+    def host_query(self) -> HostQuery:
+        return HostQuery()
+
     def form_of(self, op: Op) -> Hashable:
         """Unequal for nodes that the back end runs in different ways, so that no setter turns one into the other."""
         return None
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> Program: ...
+    def early_instantiation(self, graph: Snapshot, priorities: bool) -> Callable[[Around], Program] | None:
+        """One that may start before the graph is admitted, where that is safe and worth it."""
+        return None
+
+    def early_update(self, program: Program, pairing: Comparison) -> Callable[[frozenset[Path], Around], bool] | None:
+        """The same for `Program.update`."""
+        return None

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
+from collections.abc import Callable
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,19 +121,39 @@ def _from_dlpack(source: Any) -> ForeignArray:
     return ForeignArray(address, shape, strides, dtype, readonly, Loan(capsule), space, vendors, place)
 
 
-def capsule_of(source: Any) -> object:
+class Exporter(NamedTuple):
+    """The `steps` that turn an array into its capsule, unless one of `doubts` is true. The extension takes them too."""
+
+    doubts: tuple[Callable[[Any], bool], ...]
+    steps: tuple[Callable[[Any], object], ...]
+
+
+@functools.lru_cache(maxsize=256)
+def exporter_of(kind: Any) -> Exporter:
     """PyTorch and CuPy are asked not to touch any stream: that would break a capture, and nothing runs yet."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(source, torch.Tensor):
-        if source.is_conj() or source.is_neg():
-            raise ArgumentError("its memory does not hold its values; call .resolve_conj() or .resolve_neg()")
-        return torch.to_dlpack(source.detach())  # the method refuses tensors that are not on the current device
-    cupy = sys.modules.get("cupy")
-    stream = -1 if cupy is not None and isinstance(source, cupy.ndarray) else None
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch is not None and issubclass(kind, torch.Tensor):
+        # `data` keeps the memory whatever becomes of the tensor, and `__dlpack__` refuses tensors of another device.
+        return Exporter((kind.is_conj, kind.is_neg), (attrgetter("data"), torch.to_dlpack))
+    if cupy is not None and issubclass(kind, cupy.ndarray):
+        return Exporter((), (methodcaller("__dlpack__", stream=-1),))
+    return Exporter((), (methodcaller("__dlpack__") if issubclass(kind, np.ndarray) else _standard_capsule,))
+
+
+def capsule_of(source: Any) -> object:
+    doubts, steps = exporter_of(source.__class__)
+    if any(doubt(source) for doubt in doubts):
+        raise ArgumentError("its memory does not hold its values; call .resolve_conj() or .resolve_neg()")
+    for step in steps:
+        source = step(source)
+    return source
+
+
+def _standard_capsule(source: Any) -> object:
     try:
-        return source.__dlpack__(stream=stream, max_version=dlpack.VERSION, copy=False)
+        return source.__dlpack__(stream=None, max_version=dlpack.VERSION, copy=False)
     except TypeError:  # how the standard tells a library from before version 1
-        return source.__dlpack__(stream=stream)
+        return source.__dlpack__(stream=None)
 
 
 def _from_cuda_interface(source: Any) -> ForeignArray:

@@ -10,8 +10,10 @@ from hipgraphs.extension import native
 from hipgraphs.graph.snapshot import Path
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
-from hipgraphs.memory.foreign import capsule_of
+from hipgraphs.memory.foreign import exporter_of
+from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.extents import Extents
+from hipgraphs.runtime.launches import Launches
 from hipgraphs.runtime.live_graph import LiveGraph
 from hipgraphs.runtime.parameters import form_of, writes_of
 from hipgraphs.update.comparison import Profile
@@ -38,12 +40,14 @@ if TYPE_CHECKING or native is None:
     _Base = _PythonLauncher
 else:
     _Base = native.Launcher
-    native.know_buffers(Buffer, Allocation, capsule_of)
+    native.know_buffers(Buffer, Allocation, exporter_of)
 
 
 class Launcher(_Base):
     """While it is armed, the extension has the program to itself, and the values that it has set since."""
 
+    device: Device
+    _launches: Launches
     _connected: Program | None = None
 
     def _pause(self, live: LiveGraph) -> list[object]:
@@ -87,12 +91,13 @@ class Launcher(_Base):
         if type(live.param(name).value) is Buffer:
             if extents is None or not live.keeps_only_value(name):
                 return False
-            form = form_of(name, live, extents)
+            form = form_of(name, live, extents, self.device.backend.host_query())
         if (writes := writes_of(name, live, self._connected, profiles, self._setters)) is not None:
             self._define(name, live.param(name).range, form, writes)
         return writes is not None
 
     def _rewatch(self, extents: Extents) -> None:
+        self._use_fence(self._launches.fence)
         used, written = extents.ranges
         table = [number for row in extents.table({}) for number in row]
         self._watch(table, used.starts, used.reaches, written.starts, written.reaches, extents.harmless)

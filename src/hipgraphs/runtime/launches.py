@@ -14,6 +14,14 @@ class Launches:
         self.launched = False
         # Recorded after each launch on another stream, which its owner may destroy at any time.
         self._launch_ended: Handle | None = None
+        self._fence: Handle | None = None
+
+    @property
+    def fence(self) -> Handle:
+        """The event by which the extension learns that launches are done with the buffers that it has replaced."""
+        if self._fence is None:
+            self._fence = self.device.backend.create_event(timing=False)
+        return self._fence
 
     @property
     def event_to_record(self) -> Handle | None:
@@ -53,5 +61,6 @@ class Launches:
         retirement.release_finished()
 
     def close(self) -> None:
-        if self._launch_ended is not None:
-            self.device.backend.destroy_event(self._launch_ended)
+        for event in (self._launch_ended, self._fence):
+            if event is not None:
+                self.device.backend.destroy_event(event)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from itertools import starmap
 from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
 
-from hipgraphs.backends.protocol import NodeSetter, Program
+from hipgraphs.backends.protocol import HostQuery, NodeSetter, Program
 from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Derived, Expression, Param, bounds_of
@@ -17,6 +18,7 @@ from hipgraphs.graph.pointers import given_to
 from hipgraphs.graph.snapshot import Path
 from hipgraphs.kernels.signature import Place
 from hipgraphs.memory import dlpack, export
+from hipgraphs.memory.allocation import HOST_SPACES
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.runtime.extents import Extents
 from hipgraphs.runtime.live_graph import LiveGraph, unowned
@@ -38,6 +40,8 @@ class Write(NamedTuple):
     address: int
     code: str
     formula: Formula
+    is_size: bool
+    """Then zero is left to Python, which gives the driver another node."""
 
 
 class BufferForm(NamedTuple):
@@ -47,6 +51,9 @@ class BufferForm(NamedTuple):
     alignment: int
     extent: int
     tensor: tuple[int, ...]
+    host_query: HostQuery
+    """Zeros unless it is host memory."""
+    pinned: bool
 
 
 def writes_of(
@@ -56,39 +63,36 @@ def writes_of(
     writes: list[Write] = []
     for path in live.users[name]:
         op = live.template_at(path)
-        if _may_do_nothing(op):
+        if op.does_nothing:  # the driver has another node in its place
             return None
         places = _in_kernel(name, op) if isinstance(op, KernelLaunch) else _in_transfer(name, path, op, profiles)
         if places is not None and path not in setters:
             setters[path] = program.setter(path, live.op_at(path))
         if places is None or not (setter := setters[path]) or any(place[0] not in setter.fields for place in places):
             return None
-        writes += [Write(setter, setter.fields[field] + at, code, formula) for field, at, code, formula in places]
+        for field, at, code, formula in places:
+            writes.append(Write(setter, setter.fields[field] + at, code, formula, field in ("grid", "width")))
     return writes
 
 
-def form_of(name: str, live: LiveGraph, extents: Extents) -> BufferForm:
+def form_of(name: str, live: LiveGraph, extents: Extents, query: HostQuery) -> BufferForm:
     param, tensor = unowned(live.param(name)), tuple[int, ...]()
     like, stated = param.value, (live.template_at(path) for path in live.users[name])
     uses = [(where, v.value) for op in stated for where, v in given_to(op) if _depends_on(v, name)]
     alignment = max(param.alignment or 1, *starmap(_alignment_needed, uses))
-    size = like.dtype.itemsize
-    if like.space == "device" and not like.allocation.readonly and not any(stride % size for stride in like.strides):
+    size, memory = like.dtype.itemsize, like.allocation
+    plain = like.space != "managed" and not memory.readonly and not memory.host_offset
+    if plain and not any(stride % size for stride in like.strides):
         with contextlib.suppress(BufferError):
             head = *export.dlpack_device(like), dlpack.code_of(like.dtype), 8 * size
             tensor = (*head, *like.shape, *(stride // size for stride in like.strides))
-    return BufferForm(like, alignment, extents.rows[name], tensor)
+    query = query if like.space in HOST_SPACES else HostQuery()
+    return BufferForm(like, alignment, extents.rows[name], tensor, query, like.space == "pinned")
 
 
 def _alignment_needed(where: Place | str, view: Buffer) -> int:
     assumed = where.parameter.assumed if isinstance(where, Place) else None
     return max(min(view.dtype.itemsize & -view.dtype.itemsize, _WIDEST_ACCESS), assumed.multiple_of if assumed else 1)
-
-
-def _may_do_nothing(op: Op) -> bool:
-    """Then the driver may have another node in its place."""
-    sizes = op.config.stated_grid if isinstance(op, KernelLaunch) else [op.arguments().get("width")]
-    return op.does_nothing or any(isinstance(size, Expression) and not size.bounds()[0] for size in sizes)
 
 
 def _in_kernel(name: str, op: KernelLaunch) -> list[tuple[str, int, str, Formula]] | None:
@@ -114,13 +118,20 @@ def _in_kernel(name: str, op: KernelLaunch) -> list[tuple[str, int, str, Formula
 def _in_transfer(
     name: str, path: Path, op: Op, profiles: Sequence[Profile]
 ) -> list[tuple[str, int, str, Formula]] | None:
-    """Only buffers that a GPU can reach, and only if the rules let them move."""
+    """Only buffers and the width of one row, and only if the rules let them change."""
     given = {field: value for field, value in op.arguments().items() if _depends_on(value, name)}
+    if isinstance(op, Memset | Memcpy) and given.keys() == {"width"}:
+        scale = op.dst.dtype.itemsize // op.element_size if isinstance(op, Memset) else 1
+        formula, wider = _formula(given["width"], name), attrs.evolve(op, width=op.width + scale)
+        one_row = op.is_1d if isinstance(op, Memcpy) else not op.is_2d
+        if formula is None or not one_row or not can_patch({path: (op, wider)}, profiles):
+            return None
+        return [("width", 0, "Q", [*formula, ("c", scale), ("*", 0)])]
     if not isinstance(op, Memset | Memcpy) or given.keys() - {"dst", "src"}:
         return None
     (param,) = next(iter(given.values())).params
     elsewhere = op.given({name: param.holding(param.value.at(param.value.address + 2**60, None))})
-    if any(buffer.space == "pageable" for buffer in op.values) or not can_patch({path: (op, elsewhere)}, profiles):
+    if not can_patch({path: (op, elsewhere)}, profiles):
         return None
     return [(field, 0, _POINTER_CODE, _offset_from(value)) for field, value in given.items()]
 

@@ -18,9 +18,9 @@ from hipgraphs.backends import abi
 from hipgraphs.backends.callbacks import refuse_in_callback, run_callback
 from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.finalizers import Finalizers
-from hipgraphs.backends.gpu.waiting import wait
+from hipgraphs.backends.gpu.waiting import gets_signals, wait_on_new_thread
 from hipgraphs.backends.host_memory import HostMemory
-from hipgraphs.backends.protocol import Backend, EntryPoints, Memory
+from hipgraphs.backends.protocol import Backend, EntryPoints, HostQuery, Memory
 from hipgraphs.errors import DeviceError, OutOfMemoryError
 from hipgraphs.extension import native
 from hipgraphs.graph.launch_config import LaunchConfig
@@ -192,6 +192,24 @@ class GpuBackend(Backend):
         self.c_call(function, ctypes.byref(handle), *arguments)
         return handle.value
 
+    def c_status_beside(self, work: Callable[[], object], function: str, *arguments: int) -> int:
+        """Call a slow C function, and do `work` meanwhile. If that raises, the function may still have been called."""
+        if (status := self._on_worker(work, function, *arguments)) is None:
+            work()
+            status = self.c_status(function, *arguments)
+        return status
+
+    def _on_worker(self, work: Callable[[], object] | None, function: str, *arguments: int) -> int | None:
+        """None if there is no thread for it, and nothing was done."""
+        if native is None:
+            return None
+        status: int | None = native.call_beside(work, *self.thread_setup(), self.address_of(function), *arguments)
+        return status
+
+    def thread_setup(self) -> tuple[int, int]:
+        """The C function, and its argument, that make this a thread's device."""
+        return self.address_of(self.context_calls[1]), self.context
+
     def check_usable(self) -> None:
         refuse_in_callback()
         if self.forked:
@@ -235,10 +253,11 @@ class GpuBackend(Backend):
         """HIP keeps a thread's last error, and the next library to ask would take it for its own."""
 
     def entry_points(self, executable: int) -> EntryPoints:
-        launch, record, get_context, set_context = map(
-            self.address_of, ("GraphLaunch", "EventRecord", *self.context_calls)
-        )
-        return EntryPoints(executable, launch, record, get_context, set_context, self.context)
+        functions = "GraphLaunch", "EventRecord", "EventQuery", "ThreadExchangeStreamCaptureMode", *self.context_calls
+        return EntryPoints._make((executable, *map(self.address_of, functions), self.context))
+
+    def host_query(self) -> HostQuery:
+        return HostQuery(self.address_of("PointerGetAttribute"))
 
     def function(self, kernel: Kernel | ImportedKernel) -> int:
         """The loaded kernel. Modules stay loaded, so no launch can outlive its code."""
@@ -289,7 +308,7 @@ class GpuBackend(Backend):
     def memset_call(self, op: Memset) -> NodeCall:
         params = self.memset_params(**op.fields())
         call = NodeCall("Memset", params, *self.node_context())
-        call.fields = {"dst": params.address_of("dst")}
+        call.fields = {name: params.address_of(name) for name in ("dst", "width")}
         return call
 
     def allocate(self, nbytes: int, space: Space, pitched: tuple[int, int] | None = None) -> Memory:
@@ -338,7 +357,7 @@ class GpuBackend(Backend):
 
     def stream_synchronize(self, stream: int) -> None:
         if not self._ends_soon("StreamQuery", "StreamSynchronize", stream):
-            wait(partial(self.call, "StreamSynchronize", stream))
+            self._wait("StreamSynchronize", stream)
 
     def stream_wait(self, stream: int, event: int) -> None:
         self.call("StreamWaitEvent", stream, event, 0)
@@ -359,7 +378,7 @@ class GpuBackend(Backend):
 
     def event_synchronize(self, event: int) -> None:
         if not self._ends_soon("EventQuery", "EventSynchronize", event):
-            wait(partial(self.call, "EventSynchronize", event))
+            self._wait("EventSynchronize", event)
 
     def milliseconds_between(self, start: int, end: int) -> float:
         """By address, since cuda-bindings 13 calls a later form, which drivers before 570 lack."""
@@ -371,10 +390,19 @@ class GpuBackend(Backend):
     def synchronize(self, busy_stream: int | None) -> None:
         self.check_usable()
         if busy_stream is None or not self._ends_soon("StreamQuery", self.synchronize_call, busy_stream):
-            wait(self.synchronize_device)
+            self._wait(self.synchronize_call)
 
     def synchronize_device(self) -> None:
         self.call(self.synchronize_call)
+
+    def _wait(self, function: str, *handles: int) -> None:
+        """No driver's wait can be interrupted, so the thread that signals go to leaves it to another."""
+        if not gets_signals():
+            self.call(function, *handles)
+        elif (status := self._on_worker(None, function, *handles)) is not None:
+            self.check(status, function)
+        else:
+            wait_on_new_thread(partial(self.call, function, *handles))
 
     def _ends_soon(self, query: str, synchronize: str, handle: int) -> bool:
         """Waits, if that takes so little time that Ctrl-C need not interrupt it."""

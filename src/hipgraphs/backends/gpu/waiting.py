@@ -7,11 +7,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 
-def wait(block: Callable[[], object]) -> None:
-    """Call `block`, on another thread if this is the one that signals go to."""
-    if threading.current_thread() is not threading.main_thread():
-        block()
-        return
+def gets_signals() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def wait_on_new_thread(block: Callable[[], object]) -> None:
+    """Where the extension, which keeps a thread ready, is not built."""
     outcome: Future[object] = Future()
 
     def run() -> None:

@@ -19,7 +19,7 @@ from hipgraphs.backends.hip.segmented_program import SegmentedProgram
 from hipgraphs.backends.hip.segments import needs_segments
 from hipgraphs.backends.hip.special_launches import capture_cooperative_node
 from hipgraphs.backends.hip.workarounds import guarded_op, needs_lead
-from hipgraphs.backends.protocol import Program
+from hipgraphs.backends.protocol import HostQuery, Program
 from hipgraphs.errors import DeviceError
 from hipgraphs.graph.launch_config import LaunchConfig
 from hipgraphs.graph.nodes import Memcpy, Memset
@@ -78,6 +78,9 @@ class HipBackend(GpuBackend):
 
     def forget_error(self) -> None:
         self.binding.hipGetLastError()
+
+    def host_query(self) -> HostQuery:
+        return super().host_query()._replace(forget_error=self.address_of("GetLastError"), may_shift=True)
 
     def describe_error(self, code: int) -> str:
         self.forget_error()
@@ -173,7 +176,9 @@ class HipBackend(GpuBackend):
         kind = abi.HIP_COPY_KINDS.get((op.src_type, op.dst_type), _ANY_DIRECTION)
         if op.flat:
             call = NodeCall("Memcpy", op.dst.address, op.src.address, op.width, kind, variant="1D")
-            call.fields = {"dst": ctypes.addressof(call.arguments), "src": ctypes.addressof(call.arguments) + 8}
+            call.fields = {
+                name: ctypes.addressof(call.arguments) + 8 * at for at, name in enumerate(("dst", "src", "width"))
+            }
             return call
         src = abi.HipCopySide(address=op.src.address, pitch=op.src_pitch or op.width, rows=op.src_rows or op.height)
         dst = abi.HipCopySide(address=op.dst.address, pitch=op.dst_pitch or op.width, rows=op.dst_rows or op.height)
