@@ -3,6 +3,7 @@
 import itertools
 import sys
 
+from benchmarks.arrays import array_rows
 from benchmarks.chain import Chain
 from benchmarks.measure import interleave, timed
 from benchmarks.pure import first_check
@@ -26,6 +27,7 @@ def call_rows(device, sizes, effort):
         works += _Contest.build, _Contest.update, _Contest.check, _Contest.instantiate
         for work, contest in itertools.product(works, contests):
             yield from work(contest)
+        yield from array_rows(chain, effort)
 
 
 class _Contest:
