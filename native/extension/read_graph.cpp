@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common.h"
+#include "worker.h"
 
 namespace {
 
@@ -18,15 +18,17 @@ struct View : Py_buffer {
 
 }  // namespace
 
-// call_each(function, arguments, variants, subjects, results, stop) returns the last failure.
+// call_each(function, arguments, variants, subjects, results, stop[, work, set_context, context]) returns the last
+// failure. With `work`, it is as `run_beside`.
 // Variants are pairs of a value and the size of its result. All are asked of one subject while it is in the cache.
 PyObject* call_each(PyObject*, PyObject* given) {
-  unsigned long long function;
-  PyObject* stated;
+  unsigned long long function, set_context, context;
+  PyObject *stated, *work = nullptr;
   View variants, subjects, results;
-  int stop, failure = 0;
-  if (!PyArg_ParseTuple(given, "KO!y*y*w*p", &function, &PyTuple_Type, &stated, static_cast<Py_buffer*>(&variants),
-                        static_cast<Py_buffer*>(&subjects), static_cast<Py_buffer*>(&results), &stop))
+  int stop;
+  if (!PyArg_ParseTuple(given, "KO!y*y*w*p|OKK", &function, &PyTuple_Type, &stated, static_cast<Py_buffer*>(&variants),
+                        static_cast<Py_buffer*>(&subjects), static_cast<Py_buffer*>(&results), &stop, &work,
+                        &set_context, &context))
     return nullptr;
   const size_t count = PyTuple_Size(stated);
   size_t row_size = 0;
@@ -46,19 +48,28 @@ PyObject* call_each(PyObject*, PyObject* given) {
     if (value == kVariant) variant = &arguments[at];
   }
   if (PyErr_Occurred()) return nullptr;
-  Py_BEGIN_ALLOW_THREADS
-  char* out = static_cast<char*>(results.buf);
-  for (size_t row = 0; row < subjects.count() && !(stop && failure); ++row) {
-    *subject = subjects.words()[row];
-    for (size_t at = 1; at < variants.count(); out += variants.words()[at], at += 2) {
-      *variant = variants.words()[at - 1];
-      std::memset(result, 0, variants.words()[at]);
-      if (int status = driver(function, arguments[0], arguments[1], arguments[2], arguments[3]))
-        failure = status;
-      else
-        std::memcpy(out, result, variants.words()[at]);
+  const auto ask = [&] {
+    int failure = 0;
+    char* out = static_cast<char*>(results.buf);
+    for (size_t row = 0; row < subjects.count(); ++row) {
+      int status = 0;
+      *subject = subjects.words()[row];
+      for (size_t at = 1; at < variants.count(); out += variants.words()[at], at += 2) {
+        if (stop && status) continue;
+        *variant = variants.words()[at - 1];
+        std::memset(result, 0, variants.words()[at]);
+        if ((status = driver(function, arguments[0], arguments[1], arguments[2], arguments[3])))
+          failure = status;
+        else
+          std::memcpy(out, result, variants.words()[at]);
+      }
     }
-  }
+    return failure;
+  };
+  if (work) return run_beside(work, set_context, context, ask);
+  int failure;
+  Py_BEGIN_ALLOW_THREADS
+  failure = ask();
   Py_END_ALLOW_THREADS
   return PyLong_FromLong(failure);
 }

@@ -2,13 +2,16 @@
 
 import gc
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
 
 import hipgraphs as hg
+from hipgraphs.backends.cuda.program import CudaProgram
 from hipgraphs.extension import native
-from tests.interop.driver_calls import copy, fill, follow, foreign_capture, launch, load, scale, shift
+from hipgraphs.runtime.admission import admit_during
+from tests.interop.driver_calls import copy, fill, follow, foreign_capture, launch, load, narrow, scale, shift
 from tests.runtime.kernels import axpy, run
 from tests.runtime.scripts import run_script
 
@@ -411,3 +414,79 @@ def test_an_audit_tells_who_keeps_each_block(gpu):
     assert [(block.state, block.address, [node.index for node in block.nodes]) for block in hg.audit(graph)] == [
         ("host", host.address, [1]), ("live", y.address, [0, 1]), ("owned", x.address, [0]),
     ]  # fmt: skip
+
+
+def large_import(gpu, y, x, factor, *, copied=False, tag=0):
+    """So many nodes that a second thread helps to read them, and to admit them."""
+    with foreign_capture(gpu, stream := gpu.stream()) as result:
+        if copied:
+            copy(gpu, stream, y[0], x[:4])
+        for row in range(1, 200):
+            launch(gpu, stream, scale, y[row], y[0] if copied else x, float(row * factor), 4, block=4 + row % 3)
+        if tag:
+            job(gpu, stream, y[0], y[0], tag=tag)
+    return hg.import_graph(result[0].handle, gpu)
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_large_import_with_freed_memory_is_refused_and_changes_nothing(gpu, copied):
+    (kept, x), y = (gpu.array(np.ones(1 << 20, "f4")) for _ in range(2)), gpu.zeros((200, 4), "f4")
+    first, second = (large_import(gpu, y, kept, factor, copied=copied) for factor in (1, 2))
+    stale = large_import(gpu, y, x, 3, copied=copied)
+    assert [node.op.config.block[0] for node in first.nodes[-199:]] == [4 + row % 3 for row in range(1, 200)]
+    exe, address = first.instantiate(gpu), freed(x)
+    exe.become(second)
+    for attempt in (stale.instantiate, lambda _: exe.become(stale), lambda _: exe.update(stale)):
+        with pytest.raises(hg.GraphError, match=rf"\(#0\), \w+: the memory at {address} was freed"):
+            attempt(gpu)
+        y.write(0)
+        exe.launch()
+        assert y.numpy()[1:, 0].tolist() == list(range(2, 400, 2))
+
+
+def test_a_graph_that_is_refused_while_the_driver_works_on_it_changes_nothing(gpu, monkeypatch):
+    """HIP never takes a graph before it is admitted, so here CUDA's program runs on it."""
+    backend, updates = gpu.backend, []
+    if gpu.kind == "hip":
+        monkeypatch.setattr(backend, "instantiate", lambda *arguments: CudaProgram(backend, *arguments))
+        monkeypatch.setattr(
+            backend, "early_instantiation", lambda g, p: partial(CudaProgram, backend, g, frozenset(), p)
+        )
+        monkeypatch.setattr(backend, "early_update", lambda program, pairing: partial(program.update_whole, pairing))
+    update = backend.update_executable
+    monkeypatch.setattr(backend, "update_executable", lambda *handles: updates.append(1) or update(*handles))
+    (kept, x), y = (gpu.array(np.ones(1 << 20, "f4")) for _ in range(2)), gpu.zeros((200, 4), "f4")
+    exe, stale = large_import(gpu, y, kept, 1).instantiate(gpu), large_import(gpu, y, x, 3)
+    exe.update(large_import(gpu, y, kept, 2))
+    freed(x)
+    for attempt in (stale.instantiate, lambda _: exe.update(stale)):
+        with pytest.raises(hg.GraphError, match="was freed"):
+            attempt(gpu)
+    exe.launch()
+    assert len(updates) == 2 and y.numpy()[1:, 0].tolist() == list(range(2, 400, 2))
+
+
+def test_admitting_on_another_thread_warns_and_raises_on_this_one(gpu):
+    x, y, calls = gpu.zeros(1 << 20, "f4"), gpu.zeros((200, 4), "f4"), []
+    doubtful, stale = large_import(gpu, y, y[0], 1, tag=x.address), large_import(gpu, y, x, 1)
+    assert admit_during(stale.snapshot(), gpu, lambda: 7) == 7
+    freed(x)
+    with pytest.raises(hg.GraphError, match="was freed"):
+        admit_during(stale.snapshot(), gpu, lambda: calls.append(1))
+    for attempt in (doubtful.instantiate, lambda _: admit_during(doubtful.snapshot(), gpu, lambda: calls.append(2))):
+        with pytest.warns(hg.CaptureWarning, match="looks like a pointer to freed memory") as caught:
+            attempt(gpu)
+        assert [warning.filename for warning in caught] == [__file__]
+    assert calls == [1, 2]
+
+
+@pytest.mark.parametrize("count", [15, 16, 17, 33])
+def test_a_kernel_with_many_parameters_is_read_whole(gpu, count):
+    names, y = [f"a{at}" for at in range(1, count)], gpu.zeros(1, "i4")
+    kernel = hg.Kernel(
+        f"__global__ void sum(int* y, int {', int '.join(names)}) {{ *y = {' + '.join(names)}; }}", "sum"
+    )
+    with gpu.capture() as stream:
+        launch(gpu, stream, narrow)
+        launch(gpu, stream, kernel, y, *range(1, count), block=1)
+    assert stream.graph[1].op.packed == hg.Graph().kernel(kernel, y, *range(1, count), grid=1, block=1).op.packed

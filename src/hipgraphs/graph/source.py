@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,20 +14,25 @@ _BLOCK_MARKS = 1 << 62
 """No memory is up here, so a byte can stand for each of the driver's allocations."""
 
 
+class ArgumentWords(NamedTuple):
+    """The argument bytes of some captured kernels, and the positions of those words that could be pointers."""
+
+    words: Addresses
+    pointers: np.ndarray[Any, Any]
+
+
 class Source:
     """Keeps the library's graph alive, and remembers what the driver knew of its memory when it was read."""
 
     def __init__(self, home: Home, kept: list[object]) -> None:
         self.home, self.kept = home, kept
-        self.words: Addresses = np.empty(0, "u8")
-        """The argument bytes of its kernels."""
-        self.pointers: np.ndarray[Any, Any] = np.empty(0, np.intp)
-        """The positions of those words that could be pointers."""
         self.addresses: Addresses = np.empty(0, "u8")
         """In order, every word that could be a pointer."""
         self.blocks: Addresses = np.empty(0, "u8")
         """For each, the number of the driver's allocation there, or 0."""
-        self.strays: Addresses = np.empty(0, "u8")
+        self.copied: Addresses = np.empty(0, "u8")
+        """Those that its copies and memsets name."""
+        self.strays: list[int] = []
         """Those that were in no allocation, though they are a whole argument or a copy's."""
 
     def block_at(self, address: int) -> int | None:

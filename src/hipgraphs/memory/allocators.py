@@ -6,13 +6,11 @@ import contextlib
 import gc
 import sys
 import weakref
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from typing import Any, Literal
-
-import numpy as np
 
 Block = tuple[int, int, Literal["live", "owned", "freed"]]
 """An address, a size and a state. All of a graph's own pool is "owned", whether or not a tensor has it now."""
@@ -25,7 +23,11 @@ class CachedBlocks:
 
     def __init__(self) -> None:
         torch = _caching_torch()
-        self._segments, self._cupy = torch.cuda.memory_snapshot() if torch else (), list(_cupy_blocks())
+        self._segments = torch.cuda.memory_snapshot() if torch else ()
+
+    @cached_property
+    def _cupy(self) -> list[Block]:
+        return list(_cupy_blocks())
 
     @cached_property
     def _blocks(self) -> list[Block]:
@@ -40,11 +42,10 @@ class CachedBlocks:
         index = bisect_right(self._blocks, address, key=lambda block: block[0])
         return self._blocks[index - 1] if index and address < sum(self._blocks[index - 1][:2]) else None
 
-    def are_freed(self, addresses: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    def freed_among(self, ordered: list[int]) -> list[int]:
         unused = (s for s in self._segments if s["allocated_size"] < s["total_size"])
-        freed = sorted(block for block in chain(_torch_blocks(unused), self._cupy) if block[2] == "freed")
-        bounds = [bound for start, size, _ in freed for bound in (start, start + size)]
-        return (np.searchsorted(np.array(bounds, "u8"), addresses, side="right") % 2).astype(bool)
+        freed = [block for block in chain(_torch_blocks(unused), self._cupy) if block[2] == "freed"]
+        return [a for at, size, _ in freed for a in ordered[bisect_left(ordered, at) : bisect_left(ordered, at + size)]]
 
 
 @contextlib.contextmanager

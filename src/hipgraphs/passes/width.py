@@ -34,6 +34,8 @@ def too_wide(graph: Snapshot) -> dict[Path, int]:
 
 def _width_bound(graph: Snapshot) -> int:
     """Exact if it is over `MAX_LANES`."""
+    if len(graph.sources) == len(graph.ops) - 1 and graph.sources[1:] == graph.targets[:-1]:
+        return 1
     # Each root starts a path, and so does each edge that is not the first out of its node.
     paths = len(graph.ops) - len({*graph.targets}) + len(graph.sources) - len({*graph.sources})
     if paths <= MAX_LANES:

@@ -1,8 +1,12 @@
-"""Whether a device can run a graph, asked before any driver sees it."""
+"""Whether a device can run a graph, asked before any driver sees it, or while one that has it is busy."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable
+from concurrent import futures
+from typing import TypeVar
 
 from hipgraphs.backends.protocol import Changes
 from hipgraphs.errors import GraphError
@@ -17,12 +21,48 @@ from hipgraphs.graph.validity import (
 )
 from hipgraphs.kernels.waiting import known_to_wait
 from hipgraphs.memory.allocation import Allocation
-from hipgraphs.runtime.audit import check_pointers
+from hipgraphs.memory.allocators import CachedBlocks
+from hipgraphs.runtime.audit import check_pointers, suspect_addresses
+from hipgraphs.runtime.capture import gpu_backend
 from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.live_graph import LiveGraph
 
+_Result = TypeVar("_Result")
+_PATIENCE_SECONDS = 0.25
+"""A finalizer that runs on the other thread may wait for a lock that this one holds."""
+
 
 def admit(graph: Snapshot, device: Device) -> None:
+    _admit_nodes(graph, device)
+    check_pointers(graph, device)
+
+
+def admit_during(graph: Snapshot, device: Device, driver_call: Callable[[], _Result]) -> _Result:
+    """Another thread looks while the driver is busy. Unless it finds nothing, this one then says what is wrong."""
+    suspects = None
+    with contextlib.suppress(RuntimeError):  # no thread can start once the interpreter is exiting
+        suspects = _other_thread().submit(_look_for_faults, graph, device)
+    try:
+        return driver_call()
+    finally:
+        clear = False
+        with contextlib.suppress(Exception):
+            clear = suspects is not None and not suspects.result(_PATIENCE_SECONDS)
+        if not clear:
+            admit(graph, device)
+
+
+@functools.cache
+def _other_thread() -> futures.Executor:
+    return futures.ThreadPoolExecutor(1, "hipgraphs-admit")
+
+
+def _look_for_faults(graph: Snapshot, device: Device) -> set[int]:
+    _admit_nodes(graph, device)
+    return suspect_addresses(graph, gpu_backend(device), CachedBlocks())
+
+
+def _admit_nodes(graph: Snapshot, device: Device) -> None:
     if graph.device != device.ordinal:
         raise GraphError(
             f"the graph was made for device {graph.device}, not {device}; make it with Graph(device={device.ordinal})"
@@ -32,7 +72,6 @@ def admit(graph: Snapshot, device: Device) -> None:
         if not op.bodies and (fault := _op_fault(op, device, lambda _: False)):
             raise GraphError(f"{graph.describe(path)}: {fault}")
     check_structure(graph)
-    check_pointers(graph, device)
 
 
 def admit_changes(changes: Changes, live: LiveGraph, device: Device, changed: Callable[[], Snapshot]) -> None:

@@ -75,14 +75,9 @@ def check_pointers(graph: Snapshot, device: Device) -> None:
     """Raises for a known pointer to freed memory, and warns of a word that may be one."""
     if not graph.captures or not isinstance(backend := device.backend, GpuBackend):
         return
-    cached, suspects = CachedBlocks(), []
-    for source in graph.captures:
-        known, ids = source.addresses[source.blocks != 0], source.blocks[source.blocks != 0]
-        with backend.current():
-            suspects += [source.strays, known[(block_ids(backend, known) != ids) | cached.are_freed(known)]]
-    if not len(addresses := np.concatenate(suspects)):
+    if not (wanted := suspect_addresses(graph, backend, cached := CachedBlocks())):
         return
-    wanted = set(addresses.tolist())
+    addresses = np.array(list(wanted), "u8")
     copies = (use for use in buffer_uses(graph) if use.address in wanted)
     judged = _judged(chain(copies, word_uses(graph, lambda words: np.isin(words, addresses))), backend, cached)
     stale = [use for use, (_, _, state) in judged if state == "freed"]
@@ -99,6 +94,18 @@ def check_pointers(graph: Snapshot, device: Device) -> None:
             "padding; if not, an array that the capture uses was dropped. hipgraphs.audit lists them all.",
             CaptureWarning,
         )
+
+
+def suspect_addresses(graph: Snapshot, backend: GpuBackend, cached: CachedBlocks) -> set[int]:
+    """Those that its captures held and that are freed now, whether or not its nodes still use them."""
+    found = set[int]()
+    for source in graph.captures:
+        mapped = source.blocks != 0
+        known, ids = source.addresses[mapped], source.blocks[mapped]
+        with backend.current():
+            now = block_ids(backend, known)
+        found.update(source.strays, known[now != ids].tolist(), cached.freed_among(known.tolist()))
+    return found
 
 
 def _may_be_an_end(use: Use, cached: CachedBlocks) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import attrs
@@ -24,8 +25,9 @@ from hipgraphs.graph.params import Expression, Param
 from hipgraphs.graph.pointers import given_to
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, snapshot_of
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.passes.width import too_wide
 from hipgraphs.runtime import discovery
-from hipgraphs.runtime.admission import admit, admit_changes
+from hipgraphs.runtime.admission import admit, admit_changes, admit_during
 from hipgraphs.runtime.arranging import instantiate_in_lanes
 from hipgraphs.runtime.device import Device
 from hipgraphs.runtime.disagreement import report_disagreement
@@ -75,9 +77,15 @@ class Executable(Launcher, Unique):
         self._choose_profiles()
         self._lock, self._launches, self._stream = threading.RLock(), Launches(device), _NO_STREAM
         self._extents: Extents | None = None
-        admit(snapshot, device)
-        live = LiveGraph(snapshot)
-        self._program: Program | None = self._instantiate(snapshot, frozenset())
+        early = device.backend.early_instantiation(snapshot, self._priorities)
+        if early is None or (self._arrange and too_wide(snapshot)):
+            admit(snapshot, device)
+            live = LiveGraph(snapshot)
+            self._program: Program | None = self._instantiate(snapshot, frozenset())
+        else:
+            live = LiveGraph(snapshot)
+            device.retirement.release_finished()
+            self._program = early(partial(admit_during, snapshot, device))
         self._live = live
 
     def snapshot(self) -> Snapshot:
@@ -293,12 +301,18 @@ class Executable(Launcher, Unique):
     def _carry_out(self, way: Plan) -> Plan:
         old, pairing, changes = self._live, way.pairing, way.changes
         assert old is not None
-        admit(way.graph, self.device)
+        early = None
+        if self._program is not None and pairing is not None and changes is None:
+            early = self.device.backend.early_update(self._program, pairing)
+        if early is None:
+            admit(way.graph, self.device)
         live = LiveGraph(way.graph)
         live.follow(old, pairing)
 
         def attempt(program: Program) -> bool:
             assert pairing is not None
+            if early is not None:  # if the graph is refused, the program is made anew from the old one
+                return early(live.disabled, partial(admit_during, way.graph, self.device))
             if changes is None:
                 return program.update(pairing, live.disabled)
             return program.renumber(pairing) and program.change(changes) and program.set_disabled(live.disabled)

@@ -11,7 +11,7 @@ from hipgraphs.backends.rocm import require_one_runtime
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.graph.graph import Graph
 from hipgraphs.runtime import discovery
-from hipgraphs.runtime.capture import Signatures, parsed_signatures, read_graph
+from hipgraphs.runtime.capture import Signatures, parsed_signatures, reader_for
 from hipgraphs.runtime.device import Device, as_device
 from hipgraphs.runtime.random_state import warn_if_random
 
@@ -40,10 +40,8 @@ def import_graph(source: Any, device: Device | None = None, *, signatures: Signa
         raise GraphError(f"the {type(source).__name__} is a {kind} graph, which {device} cannot read")
     if device.kind == "hip":
         require_one_runtime()
-    graph = read_graph(device, handle, [source], stated)
-    if "torch" in sys.modules:
-        warn_if_random(graph.snapshot())
-    return graph
+    inspect = warn_if_random if "torch" in sys.modules else None
+    return Graph.from_snapshot(reader_for(device, [source], stated).read(handle, inspect))
 
 
 def _handle_of(source: Any) -> tuple[int, str | None]:

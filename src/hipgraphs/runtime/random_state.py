@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from hipgraphs.checks import warn
 from hipgraphs.errors import CaptureWarning
-from hipgraphs.graph.snapshot import Snapshot
-from hipgraphs.graph.source import Source
+from hipgraphs.graph.source import Addresses, ArgumentWords
 from hipgraphs.memory.allocators import CachedBlocks
 
 _BLOCK_ALIGNMENT = 512
 
 
-def warn_if_random(graph: Snapshot) -> None:
-    if any(map(_has_generator, graph.captures)):
+def warn_if_random(arguments: list[ArgumentWords]) -> None:
+    pairs = {pair for some in arguments for pair in _possible_generators(*some)}
+    scalars = CachedBlocks().scalars() if pairs else set()
+    if any(seed in scalars and offset in scalars for seed, offset in pairs):
         warn(
             "the graph draws random numbers, as dropout and sampling do, and will draw the same ones on every launch: "
             "PyTorch advances its generator only in replay(). hipgraphs.graphed advances it; checking and drawing the "
@@ -23,14 +26,12 @@ def warn_if_random(graph: Snapshot) -> None:
         )
 
 
-def _has_generator(source: Source) -> bool:
+def _possible_generators(words: Addresses, pointers: np.ndarray[Any, Any]) -> set[tuple[int, int]]:
     """A captured PhiloxCudaState points to a seed and an offset of one word each, and has a count and a true flag."""
-    at = source.pointers[:-1][np.diff(source.pointers) == 1]
-    seeds, offsets, counts, flags = (source.words.take(at + step, mode="clip") for step in range(4))
+    aligned = pointers[words[pointers] & np.uint64(_BLOCK_ALIGNMENT - 1) == 0]
+    at = aligned[:-1][aligned[1:] - aligned[:-1] == 1]
+    seeds, offsets, counts, flags = (words.take(at + step, mode="clip") for step in range(4))
     # The count has 32 bits in older versions, and the flag then shares its word.
     captured = (flags.astype("u1") == 1) & (counts < 1 << 40) | ((counts >> np.uint64(32)).astype("u1") == 1)
-    aligned = ((seeds | offsets) & np.uint64(_BLOCK_ALIGNMENT - 1) == 0) & (counts & np.uint64(3) == 0)
-    likely = captured & aligned & (seeds != offsets)
-    pairs = set(zip(seeds[likely].tolist(), offsets[likely].tolist(), strict=True))
-    scalars = CachedBlocks().scalars() if pairs else set()
-    return any(seed in scalars and offset in scalars for seed, offset in pairs)
+    likely = captured & (counts & np.uint64(3) == 0) & (seeds != offsets)
+    return set(zip(seeds[likely].tolist(), offsets[likely].tolist(), strict=True))

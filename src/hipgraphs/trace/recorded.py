@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, cast
@@ -99,7 +99,11 @@ class _RecordedReader(GraphReader):
         values = [(get("GraphKernelNodeGetAttribute", node, number) or bytes(size))[:size] for node in nodes]
         return np.frombuffer(b"".join(values), "u1").reshape(-1, size)
 
-    def attributes_of(self, nodes: Sequence[int]) -> np.ndarray[Any, Any]:
+    def attributes_of(
+        self, nodes: Sequence[int], meanwhile: Callable[[], object] | None = None
+    ) -> np.ndarray[Any, Any]:
+        if meanwhile is not None:
+            meanwhile()
         return np.hstack([self.attribute(nodes, row.number, row.size) for row in self.attributes.values()])
 
     def defaults(self, kernel: ImportedKernel, params: Any) -> bytes:
@@ -111,6 +115,10 @@ class _CudaReader(_RecordedReader, CudaReader):
     def compiled_in(self, function: int, symbol: str, params: Any) -> CompiledIn:
         """It takes a live driver to find these."""
         return (), None
+
+    def keep(self, graph: int, snapshot: Snapshot, work: Callable[[], None]) -> None:
+        """The graph is in another process."""
+        work()
 
     def note_memory(self) -> None:
         """Contexts are not written down."""

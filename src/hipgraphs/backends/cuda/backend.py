@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,22 +15,29 @@ from hipgraphs.backends.compilers import nvrtc
 from hipgraphs.backends.compilers.toolchain import Compiled
 from hipgraphs.backends.cuda.program import CudaProgram
 from hipgraphs.backends.gpu.backend import GpuBackend, NodeCall
-from hipgraphs.backends.gpu.batches import RESULT, SECOND_RESULT, SUBJECT, call_each
+from hipgraphs.backends.gpu.batches import RESULT, SECOND_RESULT, SUBJECT, VARIANT, call_each
 from hipgraphs.backends.gpu.program import GpuProgram
+from hipgraphs.backends.gpu.queries import block_ids
+from hipgraphs.backends.protocol import Around, Program
 from hipgraphs.errors import DeviceError
 from hipgraphs.graph.launch_config import LaunchConfig
-from hipgraphs.graph.nodes import Memcpy
+from hipgraphs.graph.nodes import Empty, KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.snapshot import EDGE_KINDS, Path, Snapshot
+from hipgraphs.graph.source import Source
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.kernels.signature import Layout
 from hipgraphs.memory.allocation import Space
+from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.result import UpdateResult
 
 _INTERFACE_VERSION = 12080
 """Fixes the signatures of the functions that are called by address. Each has had its own since 12.4 or before."""
 _PORTABLE_CLUSTER_BLOCKS = 8
+_NODES_WORTH_A_THREAD = 100
 _USUAL_PARAMETERS = 16
+_PARAMETER = struct.Struct("QQ")
+"""An offset and a size."""
 
 
 class CudaBackend(GpuBackend):
@@ -98,11 +107,19 @@ class CudaBackend(GpuBackend):
         return nvrtc.compile_for_cuda(kernel, self.arch)
 
     def layouts(self, function: int, symbol: str) -> list[Layout]:
-        arguments, most, failed = (function, SUBJECT, RESULT, SECOND_RESULT), _USUAL_PARAMETERS, 0
-        while not failed:  # the call fails past the last parameter
-            rows, failed = call_each(self, "FuncGetParamInfo", arguments, np.arange(most), 16, stop=True)
-            most *= 8
-        return [tuple([(offset, size, False) for offset, size in rows.view("u8").tolist() if size])]
+        return self.layout_of_each([function])
+
+    def layout_of_each(self, functions: list[int], first: int = 0) -> list[Layout]:
+        """From the parameter at position `first` on. The call fails past the last one."""
+        arguments = SUBJECT, VARIANT, RESULT, SECOND_RESULT
+        sizes = dict.fromkeys(range(first, first + _USUAL_PARAMETERS), _PARAMETER.size)
+        rows, _ = call_each(self, "FuncGetParamInfo", arguments, functions, sizes, stop=True)
+        layouts = list(map(_layout, map(bytes, rows)))
+        longer = np.flatnonzero(rows[:, -_PARAMETER.size :].any(axis=1)).tolist()
+        rests = self.layout_of_each([functions[at] for at in longer], first + _USUAL_PARAMETERS) if longer else ()
+        for at, rest in zip(longer, rests, strict=True):
+            layouts[at] += rest
+        return layouts
 
     def prepare_launch(self, function: int, config: LaunchConfig) -> None:
         """A kernel must opt in to more than 48 KiB of shared memory, its static part included."""
@@ -130,6 +147,7 @@ class CudaBackend(GpuBackend):
             )
             setattr(side, pointer, fields[name])
             call.fields[name] = side.address_of(pointer)
+        call.fields["width"] = params.address_of("width")
         return call
 
     def add_edges(self, graph: int, sources: Any, targets: Any, kind: str) -> None:
@@ -145,6 +163,34 @@ class CudaBackend(GpuBackend):
 
     def instantiate(self, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> GpuProgram:
         return CudaProgram(self, graph, disabled, priorities)
+
+    def early_instantiation(self, graph: Snapshot, priorities: bool) -> Callable[[Around], Program] | None:
+        return (
+            functools.partial(CudaProgram, self, graph, frozenset(), priorities) if self._takes_early(graph) else None
+        )
+
+    def early_update(self, program: Program, pairing: Comparison) -> Callable[[frozenset[Path], Around], bool] | None:
+        if type(program) is CudaProgram and not program.emptied and self._takes_early(pairing.new):
+            return functools.partial(program.update_whole, pairing)
+        return None
+
+    def _takes_early(self, graph: Snapshot) -> bool:
+        """The driver has the graph already, and to it a kernel's pointers are only bytes. Those of copies are not."""
+        imported = graph.imported if len(graph.ops) >= _NODES_WORTH_A_THREAD else None
+        if imported is None or imported.graph.backend is not self or not imported.does(graph):
+            return False
+        others = imported.read.op_types - {KernelLaunch, Empty}
+        return not others or (others <= {Memcpy, Memset} and all(map(self._has_copied_memory, imported.read.captures)))
+
+    def _has_copied_memory(self, source: Source) -> bool:
+        with self.current():
+            now = block_ids(self, source.copied)
+        return bool(now.all() and (now == source.blocks[source.addresses.searchsorted(source.copied)]).all())
+
+
+@functools.lru_cache(maxsize=4096)
+def _layout(parameters: bytes) -> Layout:
+    return tuple((offset, size, False) for offset, size in _PARAMETER.iter_unpack(parameters) if size)
 
 
 @functools.cache

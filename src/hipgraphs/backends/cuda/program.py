@@ -7,12 +7,14 @@ nodes in place of those that are disabled, and made anew when that set changes.
 
 from __future__ import annotations
 
+import operator
+
 import attrs
 
 from hipgraphs.backends.cuda.conditionals import ConditionalLowering
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.program import GpuProgram
-from hipgraphs.backends.protocol import Changes, NodeSetter
+from hipgraphs.backends.protocol import Around, Changes, NodeSetter
 from hipgraphs.checks import warn
 from hipgraphs.errors import CaptureWarning
 from hipgraphs.graph.nodes import Empty, KernelLaunch, Memcpy, Memset
@@ -26,28 +28,40 @@ _SELF_CONTAINED = frozenset((KernelLaunch, Memset, Memcpy, Empty))
 
 
 class CudaProgram(GpuProgram):
-    def __init__(self, backend: GpuBackend, graph: Snapshot, disabled: frozenset[Path], priorities: bool) -> None:
-        if graph.captures and any(op.source and op.config.device_updatable for op in kernel_launches(graph)):
+    def __init__(
+        self,
+        backend: GpuBackend,
+        graph: Snapshot,
+        disabled: frozenset[Path],
+        priorities: bool,
+        around: Around | None = None,
+    ) -> None:
+        # A graph with such nodes is never given to the driver as it was read.
+        if (
+            not around
+            and graph.captures
+            and any(op.source and op.config.device_updatable for op in kernel_launches(graph))
+        ):
             warn(
                 "The graph has imported kernel nodes that the device can update. A kernel that holds their handles "
                 "goes on updating the source's nodes, and not this executable's.",
                 CaptureWarning,
             )
-        self._emptied = disabled
+        self.emptied = disabled
         lowered = _with_default_edges(graph.replaced(dict.fromkeys(disabled, Empty()))) if disabled else graph
-        super().__init__(backend, lowered, priorities, _lower)
+        super().__init__(backend, lowered, priorities, _lower, around or operator.call)
         self._is_plain = _is_plain(graph)
         ops = graph.walk() if self._is_plain and graph.all_op_types & {Memset, Memcpy} else ()
         self._transfers = {self.handles[path] for path, _, op in ops if op.kind in ("memset", "memcpy")}
 
     def set_disabled(self, disabled: frozenset[Path]) -> bool:
-        if self._emptied:
-            return disabled == self._emptied
+        if self.emptied:
+            return disabled == self.emptied
         trusted = self._is_plain and self._transfers.isdisjoint(map(self.handles.__getitem__, disabled))
         return (trusted or not disabled) and super().set_disabled(disabled)
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
-        if self._emptied:
+        if self.emptied:
             return False
         if _only_arguments_differ(pairing):  # a setter for every node takes a third as long as lowering and updating
             with self._backend.current():
@@ -56,13 +70,13 @@ class CudaProgram(GpuProgram):
         return super().update(pairing, disabled)
 
     def renumber(self, pairing: Comparison) -> bool:
-        return not self._emptied and super().renumber(pairing)
+        return not self.emptied and super().renumber(pairing)
 
     def change(self, changes: Changes) -> bool:
-        return super().change({path: ops for path, ops in changes.items() if path not in self._emptied})
+        return super().change({path: ops for path, ops in changes.items() if path not in self.emptied})
 
     def setter(self, path: Path, op: Op) -> NodeSetter | None:
-        return None if path in self._emptied else super().setter(path, op)
+        return None if path in self.emptied else super().setter(path, op)
 
 
 def _only_arguments_differ(pairing: Comparison) -> bool:
@@ -81,9 +95,10 @@ def _lower(backend: GpuBackend, graph: Snapshot) -> ConditionalLowering:
 
 
 def _is_plain(graph: Snapshot) -> bool:
+    if graph.edge_kinds:
+        return False
     attributes = {op.config.attributes for op in graph.ops if type(op) is KernelLaunch}
-    cooperative = any("cooperative" in dict(found) for found in attributes)
-    return not cooperative and not graph.edge_kinds and all(map(_is_plain, graph.bodies))
+    return not any("cooperative" in dict(found) for found in attributes) and all(map(_is_plain, graph.bodies))
 
 
 def _with_default_edges(graph: Snapshot) -> Snapshot:

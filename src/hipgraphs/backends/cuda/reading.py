@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from itertools import takewhile
+from typing import Any, cast
 
-import attrs
 import numpy as np
 
 from hipgraphs.backends import abi
+from hipgraphs.backends.cuda.backend import CudaBackend
 from hipgraphs.backends.cuda.device_calls import device_calls
 from hipgraphs.backends.gpu.batches import RESULT, SUBJECT, block_in, call_each
 from hipgraphs.backends.gpu.graph_memory import CopySide
@@ -23,9 +24,11 @@ from hipgraphs.formats.dumps import from_dump
 from hipgraphs.graph.nodes import Alloc, Opaque
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import EDGE_KINDS, Snapshot
+from hipgraphs.graph.source import Addresses
 from hipgraphs.kernels.attributes import ATTRIBUTES, DEVICE_UPDATABLE
 from hipgraphs.kernels.device_calls import DeviceCalls
 from hipgraphs.kernels.imported import ImportedKernel, check_signature
+from hipgraphs.kernels.signature import Layout
 
 _SIDES: dict[int, Any] = {number: side for side, number in abi.MEMORY_TYPES.items()}
 _KINDS_OF_EDGE = {bytes(abi.CudaEdgeData(port, 0, type_)): kind for kind, (type_, port) in EDGE_KINDS.items()}
@@ -49,31 +52,42 @@ class CudaReader(GraphReader):
     def _wirings(self) -> dict[int, Wiring]:
         return {}
 
-    def read(self, graph: int) -> Snapshot:
+    def keep(self, graph: int, snapshot: Snapshot, work: Callable[[], None]) -> ImportedGraph | None:
         """A clone stays as it is whatever becomes of the source, and shares what libraries tie to that."""
-        snapshot, own, clone = super().read(graph), self.source.kept[0], ctypes.c_uint64()
-        with self.backend.current():
-            if not isinstance(own, OwnedGraph) and self.backend.succeeds("GraphClone", ctypes.byref(clone), graph):
-                self.source.kept.append(own := OwnedGraph(self.backend, clone.value))
-            if (
-                not isinstance(own, OwnedGraph)
-                or not self._as_modelled
-                or snapshot.nested
-                or Alloc in snapshot.op_types
-            ):
-                return snapshot
-            wiring = self.wiring(own.handle)
-        if wiring[1:] != self.wiring(graph)[1:]:  # the driver would pair its nodes in another way
-            return snapshot
-        return attrs.evolve(snapshot, imported=ImportedGraph(own, wiring.nodes, snapshot))
+        if isinstance(own := self.source.kept[0], OwnedGraph):
+            work()
+        else:
+            clone = ctypes.c_uint64()
+            try:
+                failed = self.backend.c_status_beside(work, "GraphClone", ctypes.addressof(clone), graph)
+            except BaseException:
+                if clone.value:
+                    self.backend.c_status("GraphDestroy", clone.value)
+                raise
+            if failed:
+                return None
+            self.source.kept.append(own := OwnedGraph(self.backend, clone.value))
+        if not self._as_modelled or snapshot.nested or Alloc in snapshot.op_types:
+            return None
+        wiring = self.wiring(own.handle)
+        same = wiring[1:] == self.wiring(graph)[1:]  # otherwise the driver would pair its nodes in another way
+        return ImportedGraph(own, wiring.nodes, snapshot) if same else None
 
     def wiring(self, graph: int) -> Wiring:
-        if graph in self._wirings:
-            return self._wirings[graph]
-        ((nodes,), (*ends, data)) = self.arrays("GraphGetNodes", graph), self.arrays("GraphGetEdges", graph, 3)
+        if graph not in self._wirings:
+            ((nodes,), (*ends, data)) = self.arrays("GraphGetNodes", graph), self.arrays("GraphGetEdges", graph, 3)
+            if [end.tobytes() for end in ends] == [nodes[:-1].tobytes(), nodes[1:].tobytes()]:  # as most captures are
+                indices = tuple(range(len(nodes)))
+                places = indices[:-1], indices[1:]
+                self._wirings[graph] = Wiring(nodes.tolist(), *places, self._edge_kinds(data, *places))
+            else:
+                self._wirings[graph] = self._any_wiring(graph, nodes, ends, data)
+        return self._wirings[graph]
+
+    def _any_wiring(self, graph: int, nodes: Addresses, ends: list[Addresses], data: Addresses) -> Wiring:
         by_handle = np.argsort(nodes)
         sources, targets = (by_handle[np.searchsorted(nodes, end, sorter=by_handle)] for end in ends)
-        kinds = {(int(sources[at]), int(targets[at])): self._edge_kind(data[at]) for at in np.flatnonzero(data)}
+        kinds = self._edge_kinds(data, sources, targets)
         order = np.argsort(targets)
         sources, targets = sources[order], targets[order]
         for target in np.flatnonzero(np.bincount(targets) > 1):  # only a node's own list has its dependencies in order
@@ -84,12 +98,15 @@ class CudaReader(GraphReader):
             sources[first : first + len(listed)] = by_handle[np.searchsorted(nodes, listed, sorter=by_handle)]
         exits = np.flatnonzero(np.bincount(sources, minlength=len(nodes)) == 0).tolist()
         oldest_first = self._oldest_first(graph, exits) if len(exits) > 1 else exits
-        self._wirings[graph] = Wiring(
-            nodes.tolist(), tuple(sources.tolist()), tuple(targets.tolist()),
-            {edge: kind for edge, kind in kinds.items() if kind != "default"},
-            None if oldest_first == exits else tuple(oldest_first),
-        )  # fmt: skip
-        return self._wirings[graph]
+        exit_order = None if oldest_first == exits else tuple(oldest_first)
+        return Wiring(nodes.tolist(), tuple(sources.tolist()), tuple(targets.tolist()), kinds, exit_order)
+
+    def _edge_kinds(self, data: Addresses, sources: Any, targets: Any) -> dict[tuple[int, int], str]:
+        special = np.flatnonzero(data).tolist()
+        words = data[special].tolist()
+        named = {word: self._edge_kind(np.uint64(word)) for word in dict.fromkeys(words)}
+        kinds = zip(special, map(named.__getitem__, words), strict=True)
+        return {(int(sources[at]), int(targets[at])): kind for at, kind in kinds if kind != "default"}
 
     def _edge_kind(self, word: np.uint64) -> str:
         if (data := word.tobytes()) not in _KINDS_OF_EDGE:
@@ -115,12 +132,17 @@ class CudaReader(GraphReader):
                 self.note(f"inside conditional nodes, {unknown}")
         return self._dumped[graph].ops[index]
 
-    def kernel(self, node: int, params: Any) -> ImportedKernel:
+    def kernels(self, nodes: list[int], params: list[Any]) -> list[ImportedKernel]:
         """A node may have been given a library's CUkernel in place of a function."""
-        backend = self.backend
-        function = params.function or backend.c_create("KernelGetFunction", params.kernel)
-        symbol = ctypes.string_at(backend.c_create("FuncGetName", function)).decode(errors="replace")
-        (layout,), stated = backend.layouts(function, symbol), self.stated(symbol, function)
+        backend = cast(CudaBackend, self.backend)
+        functions = [one.function or backend.c_create("KernelGetFunction", one.kernel) for one in params]
+        names, status = call_each(backend, "FuncGetName", (RESULT, SUBJECT), functions, 8)
+        backend.check(status, "FuncGetName")
+        symbols = [ctypes.string_at(name).decode(errors="replace") for name in names.view("u8").ravel().tolist()]
+        return list(map(self._kernel, functions, symbols, backend.layout_of_each(functions), params))
+
+    def _kernel(self, function: int, symbol: str, layout: Layout, params: Any) -> ImportedKernel:
+        stated = self.stated(symbol, function)
         if stated is not None:
             check_signature(stated, symbol, layout, offsets=False)
         calls, cluster = self.compiled_in(function, symbol, params)
@@ -150,13 +172,16 @@ class CudaReader(GraphReader):
         unlisted = not pointers and block_in(extra, self.backend.end_mark)
         return Opaque("kernel", f"{op.kernel.name}, whose parameters the driver does not list") if unlisted else op
 
-    def note_kernels(self, nodes: Sequence[int], params: np.ndarray[Any, Any]) -> None:
+    def note_kernels(
+        self, nodes: Sequence[int], params: np.ndarray[Any, Any], attributes: np.ndarray[Any, Any]
+    ) -> None:
         if self.backend.call_anywhere("DeviceGetCount") > 1:  # with one GPU it has no effect
             self.note("kernels' hint for NVLink scheduling, which CUDA does not report, and which may be lost")
         if ((params["context"] != 0) & (params["context"] != self.backend.context)).any():
             self.note("kernels in another context than the device's primary one")
             self._as_modelled = False
-        if self.attribute(nodes, *ATTRIBUTES[DEVICE_UPDATABLE][:2]).any():
+        start = sum(self.attributes[name].size for name in takewhile(DEVICE_UPDATABLE.__ne__, self.attributes))
+        if attributes[:, start : start + ATTRIBUTES[DEVICE_UPDATABLE].size].any():
             self.note("what the device has changed in the kernels that it can update")
             self._as_modelled = False  # such a graph has one executable at a time
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, chain
 from typing import Any
 
@@ -29,16 +30,22 @@ def call_each(
     size: int | Mapping[int, int],
     *,
     stop: bool = False,
+    meanwhile: Callable[[], object] | None = None,
 ) -> tuple[np.ndarray[Any, Any], int]:
-    """A row of `size` bytes for each subject, zero where the call failed, and the last failure. `stop` ends at one.
+    """A row of `size` bytes for each subject, zero where the call failed, and the last failure.
 
-    With a size for each variant, a row has their results one after the other.
+    With a size for each variant, a row has their results one after the other. `stop` ends a row at a failure.
+    `meanwhile` is called once, if possible while another thread asks the driver.
     """
-    sizes, subjects = {0: size} if isinstance(size, int) else size, np.asarray(subjects, "u8")
+    sizes = {0: size} if isinstance(size, int) else size
+    subjects = array("Q", subjects) if type(subjects) is list else np.asarray(subjects, "u8")
     results, failure = np.zeros((len(subjects), sum(sizes.values())), "u1"), 0
     if native is not None:
         variants = array("Q", chain.from_iterable(sizes.items()))
-        failure = native.call_each(backend.address_of(function), arguments, variants, subjects, results, stop)
+        ask = partial(native.call_each, backend.address_of(function), arguments, variants, subjects, results, stop)
+        if meanwhile is not None and (failure := ask(meanwhile, *backend.thread_setup())) is not None:
+            return results, failure
+        failure = ask()
     for row, subject in enumerate(subjects.tolist() if native is None else ()):
         for (variant, width), end in zip(sizes.items(), accumulate(sizes.values()), strict=True):
             result = np.zeros(_MAX_RESULT_BYTES, "u1")
@@ -47,10 +54,12 @@ def call_each(
             meanings[RESULT_LIST] = ctypes.addressof(listed)
             status = backend.c_status(function, *(meanings.get(argument, argument) for argument in arguments))
             results[row, end - width : end], failure = 0 if status else result[:width], status or failure
-        if failure and stop:
-            break
+            if status and stop:
+                break
     if failure:
         backend.forget_error()
+    if meanwhile is not None:
+        meanwhile()
     return results, failure
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from hipgraphs.backends import abi
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.lowering import Handles, Lowering
-from hipgraphs.backends.protocol import Answer, Changes, EntryPoints, NodeSetter, Refused
+from hipgraphs.backends.protocol import Answer, Around, Changes, EntryPoints, NodeSetter, Refused
 from hipgraphs.backends.scratch import scratch_of
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
@@ -25,7 +27,12 @@ class GpuProgram:
     resources: object
 
     def __init__(
-        self, backend: GpuBackend, graph: Snapshot, priorities: bool = False, lower: Callable[..., Lowering] = Lowering
+        self,
+        backend: GpuBackend,
+        graph: Snapshot,
+        priorities: bool = False,
+        lower: Callable[..., Lowering] = Lowering,
+        around: Around = operator.call,
     ) -> None:
         self._backend, self._lower = backend, lower
         self._disabled: set[int] = set()
@@ -36,19 +43,25 @@ class GpuProgram:
             try:
                 with self._first.lock:
                     flags = self._flags | abi.INSTANTIATE_USE_NODE_PRIORITY * priorities
-                    self.executable = backend.c_create("GraphInstantiateWithFlags", self.graph, flags)
+                    around(partial(self._instantiate, flags))
             except BaseException:
                 self.close()
                 raise
         self.entry_points = backend.entry_points(self.executable)
+
+    def _instantiate(self, flags: int) -> None:
+        self.executable = self._backend.c_create("GraphInstantiateWithFlags", self.graph, flags)
 
     def launch(self, stream: int) -> None:
         with self._backend.current():
             self._backend.c_call("GraphLaunch", self.executable, stream)
 
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
+        return self.update_whole(pairing, disabled)
+
+    def update_whole(self, pairing: Comparison, disabled: frozenset[Path], around: Around = operator.call) -> bool:
         with self._backend.current():
-            answer = self._update_from(self._lower(self._backend, pairing.new))
+            answer = self._update_from(self._lower(self._backend, pairing.new), around)
         if answer.code:
             raise Refused(answer)
         self._follow(pairing)
@@ -99,12 +112,13 @@ class GpuProgram:
                 self._backend.c_status("GraphExecDestroy", executable)
             self._first.destroy_graph()
 
-    def _update_from(self, lowering: Lowering) -> Answer:
+    def _update_from(self, lowering: Lowering, around: Around = operator.call) -> Answer:
         backend = self._backend
         with backend.current():
             try:
                 with lowering.lock:
-                    status, code, node, from_node = backend.update_executable(self.executable, lowering.graph)
+                    update = partial(backend.update_executable, self.executable, lowering.graph)
+                    status, code, node, from_node = around(update)
             finally:
                 lowering.destroy_graph()
         if status != abi.Status.UPDATE_FAILED:

@@ -6,9 +6,9 @@ import ctypes
 import functools
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from itertools import chain, repeat
-from operator import attrgetter
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, compress, filterfalse, repeat
+from operator import attrgetter, not_
 from typing import Any, ClassVar, NamedTuple
 
 import attrs
@@ -19,12 +19,13 @@ from hipgraphs.backends.events import BorrowedEvent
 from hipgraphs.backends.gpu.backend import GpuBackend
 from hipgraphs.backends.gpu.batches import RESULT, SUBJECT, VARIANT, call_each, read_arguments
 from hipgraphs.backends.gpu.graph_memory import GraphMemory
+from hipgraphs.backends.gpu.lowering import ImportedGraph
 from hipgraphs.backends.gpu.lowering import OwnedGraph as OwnedGraph
 from hipgraphs.backends.gpu.queries import block_ids
 from hipgraphs.backends.host_memory import is_readable
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.formats.identity import SavedEvent
-from hipgraphs.graph.launch_config import imported_config
+from hipgraphs.graph.launch_config import LaunchConfig, imported_config
 from hipgraphs.graph.limits import MAX_NESTING, MAX_NODES
 from hipgraphs.graph.nodes import (
     Alloc,
@@ -41,13 +42,15 @@ from hipgraphs.graph.nodes import (
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.pointers import could_be_pointers
 from hipgraphs.graph.snapshot import Snapshot, new_nodes
-from hipgraphs.graph.source import Addresses, Source
+from hipgraphs.graph.source import Addresses, ArgumentWords, Source
 from hipgraphs.kernels.attributes import ATTRIBUTES, DEVICE_UPDATABLE, Attributes
 from hipgraphs.kernels.demangle import declaration_of
 from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.signature import MAX_ARGUMENT_BYTES, POINTER_SIZE, Layout, Signature
 
 MOVED_SCRATCH = "whether memory holds the address of an allocation node's block, which moves on instantiation"
+
+_NODES_WORTH_A_THREAD = 64
 
 interned = functools.lru_cache(maxsize=4096)(ImportedKernel)
 """So that two captures of one function share it, and are compared by identity."""
@@ -79,14 +82,16 @@ class GraphReader(ABC):
         }
         self._signatures, self._unused = signatures, set(signatures)
         self._unknowns: dict[str, None] = {}
-        self._words: list[bytes] = []
-        self._whole: list[bytes] = []
+        self._words: list[ArgumentWords] = []
+        self._addresses: list[Addresses] = []
+        self._whole: list[Addresses] = []
+        """Those of the addresses that are a whole argument."""
 
     @abstractmethod
     def wiring(self, graph: int) -> Wiring: ...
     @abstractmethod
-    def kernel(self, node: int, params: Any) -> ImportedKernel:
-        """The function in a kernel node's parameters."""
+    def kernels(self, nodes: list[int], params: list[Any]) -> list[ImportedKernel]:
+        """The function in each of these kernel nodes' parameters."""
 
     @abstractmethod
     def memcpy(self, node: int) -> Op: ...
@@ -97,13 +102,15 @@ class GraphReader(ABC):
         zeros = np.zeros(MAX_ARGUMENT_BYTES, "u1")
         pointers = np.full(MAX_ARGUMENT_BYTES, zeros.ctypes.data, "u8")
         params.pointers = pointers.ctypes.data
-        return self.kernel(0, params)
+        return self.kernels([0], [params])[0]
 
     def defaults(self, kernel: ImportedKernel, params: Any) -> bytes:
         """The attributes of a new node."""
         return b""
 
-    def note_kernels(self, nodes: Sequence[int], params: np.ndarray[Any, Any]) -> None:
+    def note_kernels(
+        self, nodes: Sequence[int], params: np.ndarray[Any, Any], attributes: np.ndarray[Any, Any]
+    ) -> None:
         """Note what these have that the model lacks."""
         return
 
@@ -114,20 +121,32 @@ class GraphReader(ABC):
     def other(self, graph: int, index: int, kind: str) -> Op:
         return Opaque(kind)
 
-    def read(self, graph: int) -> Snapshot:
-        with self.backend.current():
-            snapshot = self.level(graph, 0)
+    def keep(self, graph: int, snapshot: Snapshot, work: Callable[[], None]) -> ImportedGraph | None:
+        """The driver's graph, where one can stand for the snapshot. It does `work`, which leaves `graph` alone."""
+        work()
+        return None
+
+    def read(self, graph: int, inspect: Callable[[list[ArgumentWords]], object] | None = None) -> Snapshot:
+        """`inspect` is given the kernels' arguments, perhaps while the driver is still busy."""
+
+        def study() -> None:
             self._remember_memory()
             self.note_memory()
-        for name in self._unused:
-            raise ArgumentError(f"a signature is given for {name!r}, but the graph has no kernel of that name")
+            if inspect is not None:
+                inspect(self._words)
+
+        with self.backend.current():
+            snapshot = self.level(graph, 0)
+            for name in self._unused:
+                raise ArgumentError(f"a signature is given for {name!r}, but the graph has no kernel of that name")
+            imported = self.keep(graph, snapshot, study)
         if Alloc in snapshot.op_types and self.memory.movable and not self.memory.unfreed:
             self.note(MOVED_SCRATCH)
         elif Alloc in snapshot.op_types:
             why = "its memory outlives the graph" if self.memory.movable else "a kernel may hold its address unseen"
             ops = tuple(Opaque(op.kind, why) if isinstance(op, Alloc | Free) else op for op in snapshot.ops)
             snapshot = attrs.evolve(snapshot, ops=ops)
-        return attrs.evolve(snapshot, unknowns=tuple(self._unknowns))
+        return attrs.evolve(snapshot, unknowns=tuple(self._unknowns), imported=imported)
 
     def note(self, unknown: str) -> None:
         self._unknowns[unknown] = None
@@ -136,19 +155,23 @@ class GraphReader(ABC):
         nodes, sources, targets, edge_kinds, exit_order = self.wiring(graph)
         if depth > MAX_NESTING or len(nodes) > MAX_NODES:
             raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes, nested at most {MAX_NESTING} deep")
-        types = self.each("GraphNodeGetType", nodes, 4).view("u4").ravel().tolist()
-        launches = iter(self.launches([node for node, number in zip(nodes, types, strict=True) if not number]))
+        numbers = self.each("GraphNodeGetType", nodes, 4).view("u4").ravel()
+        types, others = numbers.tolist(), np.flatnonzero(numbers).tolist()
+        launches = iter(self.launches(list(compress(nodes, map(not_, types)))))
         ops: list[Any] = [Empty() if number else next(launches) for number in types]  # the others are read below
         shape = Snapshot(tuple(ops), (), sources, targets, edge_kinds, self.backend.ordinal, exit_order)
-        for index in shape.order if any(types) else ():
+        has_scratch = self.memory.unfreed or any(self._kind(types[index]) in ("alloc", "child") for index in others)
+        for index in shape.order if others and has_scratch else others:
             if not types[index]:
                 ops[index] = self.memory.with_scratch(ops[index])
             elif (kind := self._kind(types[index])) == "child":
                 ops[index] = Child(self.level(self.result("GraphChildGraphNodeGetGraph", nodes[index]), depth + 1))
             else:
                 ops[index] = self._op(nodes[index], kind) or self.other(graph, index, kind)
-        if self.memory.unfreed and not any(types):
+        if self.memory.unfreed and not others:
             ops = list(map(self.memory.with_scratch, ops))
+        elif not others and not depth:
+            return shape
         return attrs.evolve(shape, ops=tuple(ops), nodes=new_nodes(ops) if depth else ())  # a Graph makes its own
 
     def _kind(self, number: int) -> str:
@@ -161,41 +184,61 @@ class GraphReader(ABC):
         struct = self.backend.kernel_params
         raw = self.each("GraphKernelNodeGetParams", nodes, ctypes.sizeof(struct))
         params: Any = raw.view(_dtype(struct)).ravel()
-        values = self.attributes_of(nodes)
-        self.note_kernels(nodes, params)
         pointers, extras = params["pointers"].copy(), params["extra"].copy()
+        read: list[Any] = []
+        values = self.attributes_of(nodes, lambda: read.extend(self._calls(nodes, params, pointers, extras)))
+        kernels, defaults, blocks = read
+        self.note_kernels(nodes, params, values)
         params["pointers"] = params["extra"] = 0
         rows = np.hstack([raw, values])
-        keys = rows.view(f"V{rows.shape[1]}").ravel().tolist()
-        functions, forms, rows_read = dict[tuple[int, int], ImportedKernel](), {}, tuple(self.attributes)
-        for key, at in dict(zip(keys, range(len(keys)), strict=True)).items():
-            one = struct.from_buffer_copy(key)
-            one.pointers, one.extra = int(pointers[at]), int(extras[at])
-            if (function := (one.function, getattr(one, "kernel", 0))) not in functions:
-                functions[function] = self.kernel(nodes[at], one)
-            kernel = functions[function]
-            attributes, unchecked = _attributes(rows_read, key[raw.shape[1] :], self.defaults(kernel, one))
+        keys, configs, names = rows.view(f"V{rows.shape[1]}").ravel().tolist(), {}, tuple(self.attributes)
+        for key, usual in dict(zip(keys, defaults, strict=True)).items():
+            configs[key], unchecked = _config(struct, names, key, usual)
             self._unknowns |= unchecked
-            config = imported_config(tuple(one.grid), tuple(one.block), one.shared, attributes)
-            forms[key] = kernel, config, *_word_layout(kernel.layout)
-        kernels, configs, layouts, paddings, whole = zip(*map(forms.__getitem__, keys), strict=True)
-        blocks = read_arguments(pointers, extras, layouts, self.backend.end_mark)
-        self._words += chain.from_iterable(zip(blocks, paddings, strict=True))
-        self._whole += whole
-        ops: list[Op] = list(map(KernelLaunch, kernels, configs, blocks, *[repeat(())] * 3, repeat(self.source)))
-        for at in [] if all(map(attrgetter("layout"), functions.values())) else range(len(ops)):
+        ops: list[Op] = list(
+            map(KernelLaunch, kernels, map(configs.__getitem__, keys), blocks, *[repeat(())] * 3, repeat(self.source))
+        )
+        for at in [] if all(map(attrgetter("layout"), kernels)) else range(len(ops)):
             if not kernels[at].layout:
                 ops[at] = self.without_layout(nodes[at], ops[at], int(pointers[at]), int(extras[at]))
         return ops
+
+    def _calls(
+        self, nodes: list[int], params: Any, pointers: Addresses, extras: Addresses
+    ) -> tuple[Sequence[ImportedKernel], Sequence[bytes], Sequence[bytes]]:
+        """Each launch's function, that function's default attributes, and its arguments. The graph is not asked."""
+        columns = (params[name].tolist() for name in ("function", "kernel") if name in params.dtype.names)
+        handles = list(zip(*columns, strict=True))
+        examples, struct = dict(zip(handles, range(len(nodes)), strict=True)), self.backend.kernel_params
+        structs = [struct.from_buffer_copy(params.view("u1"), at * params.itemsize) for at in examples.values()]
+        found = self.kernels([nodes[at] for at in examples.values()], structs)
+        functions = {
+            handle: (kernel, self.defaults(kernel, one), *_word_layout(kernel.layout))
+            for handle, kernel, one in zip(examples, found, structs, strict=True)
+        }
+        kernels, defaults, layouts, paddings, whole = zip(*map(functions.__getitem__, handles), strict=True)
+        blocks = read_arguments(pointers, extras, layouts, self.backend.end_mark)
+        words = np.frombuffer(b"".join(chain.from_iterable(zip(blocks, paddings, strict=True))), "u8")
+        places = np.flatnonzero(could_be_pointers(words))
+        addresses = words[places]
+        self._words.append(ArgumentWords(words, places))
+        self._addresses.append(_distinct(addresses))
+        self._whole.append(_distinct(addresses[np.frombuffer(b"".join(whole), "?")[places]]))
+        return kernels, defaults, blocks
 
     @abstractmethod
     def without_layout(self, node: int, op: Any, pointers: int, extra: int) -> Op:
         """A launch whose kernel has no parameters, or none that are known."""
 
-    def attributes_of(self, nodes: Sequence[int]) -> np.ndarray[Any, Any]:
+    def attributes_of(
+        self, nodes: Sequence[int], meanwhile: Callable[[], object] | None = None
+    ) -> np.ndarray[Any, Any]:
         """Those of the table, one after the other. Zeros for one that a node or the GPU lacks."""
-        sizes = {row.number: row.size for row in self.attributes.values()}
-        return call_each(self.backend, "GraphKernelNodeGetAttribute", (SUBJECT, VARIANT, RESULT), nodes, sizes)[0]
+        sizes, arguments = {row.number: row.size for row in self.attributes.values()}, (SUBJECT, VARIANT, RESULT)
+        if meanwhile is not None and len(nodes) < _NODES_WORTH_A_THREAD:
+            meanwhile()
+            meanwhile = None
+        return call_each(self.backend, "GraphKernelNodeGetAttribute", arguments, nodes, sizes, meanwhile=meanwhile)[0]
 
     def attribute(self, nodes: Sequence[int], number: int, size: int) -> np.ndarray[Any, Any]:
         return call_each(self.backend, "GraphKernelNodeGetAttribute", (SUBJECT, number, RESULT), nodes, size)[0]
@@ -242,21 +285,13 @@ class GraphReader(ABC):
         return None
 
     def _remember_memory(self) -> None:
-        words, copied, source = (
-            np.frombuffer(b"".join(self._words), "u8"),
-            np.array(self.memory.seen, "u8"),
-            self.source,
-        )
-        source.words, source.pointers = words, np.flatnonzero(could_be_pointers(words))
-        pointers = words[source.pointers]
-        whole = pointers[np.frombuffer(b"".join(self._whole), "?")[source.pointers]]
-        found = np.sort(np.concatenate([pointers, copied]))
-        source.addresses = found[np.diff(found, prepend=np.uint64(0)) != 0]  # np.unique takes ten times as long
-        source.blocks = block_ids(self.backend, source.addresses)
-        unknown = source.addresses[source.blocks == 0]
+        copied, source = np.array(self.memory.seen, "u8"), self.source
+        source.addresses = _distinct(np.concatenate([*self._addresses, copied]))
+        source.blocks, source.copied = block_ids(self.backend, source.addresses), copied
+        unknown = set(source.addresses[source.blocks == 0].tolist())
+        whole = unknown.intersection(chain.from_iterable(found.tolist() for found in self._whole))
         # A library may pass a kernel a pointer to its own stack, and never use it.
-        strays = [address for address in _among(whole, unknown) if not is_readable(address)]
-        source.strays = np.array([*strays, *_among(copied, unknown)], "u8")
+        source.strays = [*filterfalse(is_readable, whole), *unknown.intersection(self.memory.seen)]
 
     def each(self, function: str, nodes: Sequence[int], size: int) -> np.ndarray[Any, Any]:
         results, status = call_each(self.backend, function, (SUBJECT, RESULT), nodes, size)
@@ -290,8 +325,19 @@ class GraphReader(ABC):
         return OwnedGraph(self.backend, self.backend.c_create("GraphCreate", 0))
 
 
-def _among(words: Addresses, ordered: Addresses) -> set[int]:
-    return set(words[ordered.searchsorted(words, "right") > ordered.searchsorted(words)].tolist())
+def _distinct(addresses: Addresses) -> Addresses:
+    """In order. np.unique takes ten times as long."""
+    ordered, first = np.sort(addresses), np.ones(len(addresses), "?")
+    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+    return ordered[first]
+
+
+@functools.lru_cache(maxsize=4096)
+def _config(struct: Any, names: tuple[str, ...], key: bytes, defaults: bytes) -> tuple[LaunchConfig, dict[str, None]]:
+    """That of a node whose parameters and attributes are `key`, and the unknowns that it brings."""
+    params = struct.from_buffer_copy(key)
+    attributes, unknowns = _attributes(names, key[ctypes.sizeof(struct) :], defaults)
+    return imported_config(tuple(params.grid), tuple(params.block), params.shared, attributes), unknowns
 
 
 @functools.lru_cache(maxsize=4096)

@@ -63,7 +63,10 @@ class HipReader(GraphReader):
         edges = in_both_orders(edges, [places[created[a], created[b]] for a, b in edges], len(nodes))
         return Wiring(created, tuple(a for a, _ in edges), tuple(b for _, b in edges), {})
 
-    def kernel(self, node: int, params: Any) -> ImportedKernel:
+    def kernels(self, nodes: list[int], params: list[Any]) -> list[ImportedKernel]:
+        return list(map(self._kernel, nodes, params))
+
+    def _kernel(self, node: int, params: Any) -> ImportedKernel:
         """A node holds either a module's function, or the host's stub for a kernel that is linked in."""
         backend, function, linked = self.backend, params.function, ctypes.c_uint64()
         loaded = linked.value if backend.succeeds("GetFuncBySymbol", ctypes.byref(linked), function) else function
@@ -122,7 +125,9 @@ class HipReader(GraphReader):
                 ops[at] = Opaque("kernel", f"{self._labels[nodes[at]].launch()[0]}: {why}")
         return ops
 
-    def note_kernels(self, nodes: Sequence[int], params: np.ndarray[Any, Any]) -> None:
+    def note_kernels(
+        self, nodes: Sequence[int], params: np.ndarray[Any, Any], attributes: np.ndarray[Any, Any]
+    ) -> None:
         if self.attribute(nodes, *ATTRIBUTES["access policy window"][:2])[:, 8:16].any():
             self.note("the access policy window of kernels, which HIP does not use")
 
