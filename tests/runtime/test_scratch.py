@@ -94,6 +94,19 @@ def test_a_change_or_a_new_buffer_cannot_use_scratch_outside_its_life(dev):
     assert result(exe, y) == {4}
 
 
+def test_a_parameter_can_go_to_scratch_memory_and_back(dev):
+    y, ones, g = dev.zeros(N, "i4"), dev.array(np.ones(N, "i4")), hg.Graph()
+    first, second = g.alloc(N, "i4", name="first"), g.alloc(N, "i4", name="second")
+    filled = [g.memset(first, 10), g.memset(second, 100)]
+    adding = g.kernel(add, y, y, hg.Param("more", ones), N, **WIDE, after=filled)
+    for scratch in (first, second):
+        g.free(scratch, after=adding)
+    with g.instantiate(dev) as exe:
+        for more in (first, second, first, ones, second):
+            exe.launch(more=more)
+        assert set(y.numpy()) == {221}
+
+
 def test_checking_and_sharing_are_near_linear():
     cpu = hg.device("cpu")
 

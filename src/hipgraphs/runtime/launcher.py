@@ -88,8 +88,8 @@ class Launcher(_Base):
             return True
         assert self._connected is not None
         form = None
-        if type(live.param(name).value) is Buffer:
-            if extents is None or not live.keeps_only_value(name):
+        if type(value := live.param(name).value) is Buffer:
+            if extents is None or value.allocation.origin != "real" or not live.keeps_only_value(name):
                 return False
             form = form_of(name, live, extents, self.device.backend.host_query())
         if (writes := writes_of(name, live, self._connected, profiles, self._setters)) is not None:
