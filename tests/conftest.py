@@ -10,6 +10,7 @@ STANDIN_MISSING = hsa_standin.activate()
 
 import functools  # noqa: E402
 
+import hypothesis.internal.conjecture  # noqa: E402
 import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
@@ -20,6 +21,9 @@ if hsa_standin.is_active() and os.environ.get("HSA_STANDIN_RUNTIME") == "6.4":
     os.environ.setdefault("GPU_MAX_HW_QUEUES", "256")
 os.environ.setdefault("HIPGRAPHS_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"hipgraphs-tests-{os.getuid()}"))
 
+# Newer Hypothesis draws constants from whichever of our modules are loaded, so one test would depend on another.
+if providers := getattr(hypothesis.internal.conjecture, "providers", None):
+    providers.is_local_module_file = lambda path: False
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
