@@ -52,6 +52,18 @@ struct VersionedTensor {  // DLManagedTensorVersioned
   Tensor tensor;
 };
 
+struct ExchangeTable {  // DLPackExchangeAPI
+  uint32_t major, minor;
+  void *older, *allocate, *export_owned, *import_owned;
+  int (*describe)(void* array, Tensor* tensor);
+};
+
+const ExchangeTable* table_in(PyObject* capsule) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  auto* table = static_cast<ExchangeTable*>(PyCapsule_IsValid(capsule, kName) ? PyCapsule_GetPointer(capsule, kName) : nullptr);
+  return table && table->major == 1 && table->describe ? table : nullptr;
+}
+
 const Tensor* writable_tensor_in(PyObject* capsule) {
   constexpr uint64_t kReadOnly = 1;
   if (PyCapsule_IsValid(capsule, "dltensor")) return static_cast<Tensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
@@ -98,17 +110,21 @@ PyObject* exporter_for(PyObject* array) {
   return exporter.release();
 }
 
-// As foreign.capsule_of.
-PyObject* exported(PyObject* array) {
+// As foreign.capsule_of; or else a tuple of the memory's owner, the array and the table that describes it.
+PyObject* export_array(PyObject* array) {
   const Reference exporter(exporter_for(array));
   if (!exporter) return nullptr;
   PyObject *doubts = PyTuple_GetItem(exporter.get(), 0), *steps = PyTuple_GetItem(exporter.get(), 1);
   for (Py_ssize_t index = 0; index < PyTuple_Size(doubts); ++index)
     if (Reference(call(PyTuple_GetItem(doubts, index), array)).get() != Py_False) return nullptr;
+  if (PyObject* exchange = PyTuple_GetItem(exporter.get(), 2); exchange != Py_None && table_in(PyTuple_GetItem(exchange, 0))) {
+    const Reference owner(call(PyTuple_GetItem(exchange, 1), array));
+    return owner ? PyTuple_Pack(3, owner.get(), array, PyTuple_GetItem(exchange, 0)) : nullptr;
+  }
   Reference result(Py_NewRef(array));
   for (Py_ssize_t index = 0; result && index < PyTuple_Size(steps); ++index)
     result.reset(call(PyTuple_GetItem(steps, index), result.get()));
-  return result.release();
+  return result && PyCapsule_CheckExact(result.get()) ? result.release() : nullptr;
 }
 
 }  // namespace
@@ -131,8 +147,8 @@ PyObject* know_buffers(PyObject*, PyObject* arguments) {
 
 bool is_buffer(PyObject* value) { return reinterpret_cast<PyObject*>(Py_TYPE(value)) == buffer_type; }
 
-PyObject* capsule_of(PyObject* array) {
-  PyObject* capsule = exported(array);
+PyObject* exported(PyObject* array) {
+  PyObject* capsule = export_array(array);
   if (!capsule && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();  // Python tries again, and says what is wrong
   return capsule;
 }
@@ -177,9 +193,13 @@ bool BufferForm::fits(PyObject* value, unsigned long long& found, PyObject*& own
       return PyErr_Clear(), false;
     found = number(value, address_at), owner = field(allocation, owner_at);
   } else {
-    const Tensor* given = writable_tensor_in(value);
+    Tensor described;
+    const bool is_lent = PyTuple_CheckExact(value);
+    if (is_lent && table_in(PyTuple_GetItem(value, 2))->describe(PyTuple_GetItem(value, 1), &described))
+      return PyErr_Clear(), false;
+    const Tensor* given = is_lent ? &described : writable_tensor_in(value);
     if (!given || !matches(*given, tensor)) return false;
-    found = given->data + given->byte_offset, owner = value;
+    found = given->data + given->byte_offset, owner = is_lent ? PyTuple_GetItem(value, 0) : value;
     if (host.get_attribute && !(pinned ? host.is_pinned(found - below, nbytes) : host.is_pageable(found - below)))
       return false;
   }

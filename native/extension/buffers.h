@@ -27,7 +27,7 @@ struct BufferForm {
   int pinned;
 
   bool read(PyObject* form);
-  // `value` is a Buffer or a DLPack capsule. Gives its address, and a borrowed reference to what keeps its memory.
+  // `value` is a Buffer, or from `exported`. Gives its address, and a borrowed reference to what keeps its memory.
   bool fits(PyObject* value, unsigned long long& found, PyObject*& owner) const;
 };
 
@@ -46,6 +46,6 @@ struct Extents {
 };
 
 bool is_buffer(PyObject* value);
-// A new reference to the array's DLPack capsule; or null, with no exception set. It may run Python code.
-PyObject* capsule_of(PyObject* array);
+// A new reference to what `fits` takes for the array; or null, with no exception set. It may run Python code.
+PyObject* exported(PyObject* array);
 PyObject* know_buffers(PyObject* module, PyObject* arguments);

@@ -21,10 +21,27 @@ int driver(unsigned long long function, Arguments... arguments) {
   return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
 }
 
+// Makes a device the thread's for as long as this lives.
+class Current {
+ public:
+  Current(unsigned long long get_context, unsigned long long set_context, unsigned long long context) {
+    driver(get_context, &before_);
+    if (before_ != context) driver(restore_ = set_context, context);
+  }
+  Current(const Current&) = delete;
+  ~Current() {
+    if (restore_) driver(restore_, before_);
+  }
+
+ private:
+  unsigned long long before_ = 0, restore_ = 0;
+};
+
 constexpr uintptr_t kExtraBuffer = 1, kExtraSize = 2;  // the keys of a launch's `extra` list
 
 PyObject* add_nodes(PyObject* module, PyObject* arguments);
 PyObject* set_arguments(PyObject* module, PyObject* arguments);
+PyObject* instances(PyObject* module, PyObject* arguments);
 PyObject* kernel_method(PyObject* module, PyObject* arguments);
 PyObject* call_beside(PyObject* module, PyObject* arguments);
 PyObject* call_each(PyObject* module, PyObject* arguments);

@@ -86,14 +86,16 @@ PyObject* add_nodes(PyObject*, PyObject* arguments) {
   return Py_BuildValue("On", handles.get(), edges_added);
 }
 
-// set_arguments(set_kernel_node, extra_offset, end_mark, executable, handles, old_ops, new_ops, kernel_type,
-//               prototype_of) sets each kernel node whose argument bytes differ, and returns whether it could.
+// set_arguments(set_kernel_node, extra_offset, end_mark, get_context, set_context, context, executable, handles, old_ops,
+//               new_ops, kernel_type, prototype_of) sets each kernel node whose bytes differ. It returns whether it could.
 PyObject* set_arguments(PyObject*, PyObject* arguments) {
-  unsigned long long set_kernel_node, extra_offset, end_mark, executable;
+  unsigned long long set_kernel_node, extra_offset, end_mark, get_context, set_context, context, executable;
   PyObject *handles, *old_ops, *new_ops, *kernel_type, *prototype_of;
-  if (!PyArg_ParseTuple(arguments, "KKKKO!O!O!OO", &set_kernel_node, &extra_offset, &end_mark, &executable, &PyList_Type,
-                        &handles, &PyTuple_Type, &old_ops, &PyTuple_Type, &new_ops, &kernel_type, &prototype_of))
+  if (!PyArg_ParseTuple(arguments, "KKKKKKKO!O!O!OO", &set_kernel_node, &extra_offset, &end_mark, &get_context, &set_context,
+                        &context, &executable, &PyList_Type, &handles, &PyTuple_Type, &old_ops, &PyTuple_Type, &new_ops,
+                        &kernel_type, &prototype_of))
     return nullptr;
+  const Current current(get_context, set_context, context);
   KernelParams params(prototype_of, extra_offset, end_mark);
   for (Py_ssize_t index = 0; index < PyTuple_Size(new_ops); ++index) {
     PyObject *op = PyTuple_GetItem(new_ops, index), *before = packed_of(PyTuple_GetItem(old_ops, index));

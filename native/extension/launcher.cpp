@@ -49,11 +49,10 @@ int in_driver(Launcher& self, Calls calls) {
   int status;
   self.busy = true;
   Py_BEGIN_ALLOW_THREADS  // a full queue makes the driver wait, perhaps for a host node that needs the GIL
-  unsigned long long before = 0;
-  driver(line.get_context, &before);
-  if (before != line.context) driver(line.set_context, line.context);
-  status = calls(line);
-  if (before != line.context) driver(line.set_context, before);
+  {
+    const Current current(line.get_context, line.set_context, line.context);
+    status = calls(line);
+  }
   Py_END_ALLOW_THREADS
   self.busy = false;
   return status;
@@ -103,7 +102,7 @@ bool tidy(PyObject* object, bool launched) {
   return bool(Reference(PyObject_CallMethod(object, "recall", nullptr)));
 }
 
-// Other libraries' arrays as their capsules. That runs Python code, so it comes before any look at the launcher's state.
+// Other libraries' arrays as they are exported. That runs Python code, so it comes before any look at the launcher's state.
 class Values {
  public:
   Values(const Slots& slots, PyObject* const* names, PyObject* const* values, Py_ssize_t count) : values_(values) {
@@ -111,7 +110,7 @@ class Values {
       PyObject* value = values[index];
       if (PyLong_Check(value) || is_buffer(value) || PyFloat_Check(value) || !slots.takes_buffer(names[index])) continue;
       if (changed_.empty()) changed_.assign(values, values + count), values_ = changed_.data();
-      changed_[index] = capsules_.emplace_back(capsule_of(value)) ? capsules_.back().get() : Py_None;
+      changed_[index] = capsules_.emplace_back(exported(value)) ? capsules_.back().get() : Py_None;
     }
   }
   PyObject* const* get() const { return values_; }

@@ -243,7 +243,7 @@ std::vector<Reference> Slots::fence() {
 void Slots::commit() {
   for (const auto& [slot, value, owner, integer, real] : pending_) {
     if (!slot->value) committed_.push_back(slot);
-    Reference old = std::exchange(slot->value, Reference(Py_NewRef(owner == value ? Py_None : value)));
+    Reference old = std::exchange(slot->value, Reference(Py_NewRef(slot->form && !is_buffer(value) ? Py_None : value)));
     if (!slot->form) continue;
     if (Py_REFCNT(old ? old.get() : Py_None) == 1) retire(std::move(old), 0);
     old.reset();

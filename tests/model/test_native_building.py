@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import operator
 import random
 import sys
 
@@ -11,7 +12,11 @@ import pytest
 
 import hipgraphs as hg
 from hipgraphs.extension import native
+from hipgraphs.graph.launch_config import launch_config
 from hipgraphs.graph.limits import MAX_EDGES
+from hipgraphs.graph.nodes.kernel import KernelLaunch, captured_launches
+from hipgraphs.graph.snapshot import new_nodes
+from hipgraphs.kernels.imported import ImportedKernel
 
 pytestmark = pytest.mark.skipif(native is None, reason="the extension is not built")
 
@@ -145,6 +150,15 @@ def test_a_plain_call_runs_no_python_and_leaks_nothing():
     assert [(a.index, b.index) for a, b in graph.edges] == [(i, i + 1) for i in range(21)]
     del graph, last
     assert (sys.getrefcount(x), sys.getrefcount(STEP)) == before
+
+
+def test_objects_made_in_bulk_are_as_their_classes_make_them():
+    kernel, config, source = ImportedKernel("k"), launch_config(1, 1, 0, False, 0, None), object()
+    (launch,) = captured_launches([kernel], [config], [b"bytes"], source)
+    expected = KernelLaunch(kernel, config, b"bytes", source=source)
+    assert attrs.astuple(launch, recurse=False) == attrs.astuple(expected, recurse=False)
+    fields = operator.attrgetter(*{*hg.Node.__slots__} - {"__weakref__"})
+    assert fields(new_nodes([expected, launch])[1]) == fields(hg.Node(launch, None, 1))
 
 
 def test_it_keeps_its_signature_and_docstring():

@@ -87,3 +87,12 @@ def test_a_graph_that_runs_in_lanes_gets_its_new_arguments(gpu, whole_updates):
             exe.launch()
             assert y.numpy().tolist() == list(range(first, first + 100))
     assert len(whole_updates) == (4 if native is None else 0)
+
+
+def test_an_update_on_the_same_buffers_still_refuses_a_closed_one(gpu):
+    y = gpu.zeros(1, "i4")
+    with chain(y, 1).instantiate(gpu) as exe:
+        new = chain(y, 2)
+        y.close()
+        with pytest.raises(hg.GraphError, match="closed"):
+            exe.update(new)

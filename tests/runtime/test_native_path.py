@@ -182,6 +182,27 @@ def test_arrays_that_were_never_seen(library):
             exe.launch(x=arrays[1]._neg_view())
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("kind", ["plain", "parameter", "subclass", "view"])
+def test_a_tensors_memory_is_kept_whatever_becomes_of_the_tensor(kind):
+    torch, (exe, total) = pytest.importorskip("torch"), summing(hg.device("cuda"))
+    make = {
+        "plain": lambda x: x[2:].clone(),
+        "parameter": lambda x: torch.nn.Parameter(x[2:].clone(), requires_grad=False),
+        "subclass": lambda x: x[2:].clone().as_subclass(type("Own", (torch.Tensor,), {})),
+        "view": lambda x: x[2:],
+    }[kind]
+    tensors = [make(torch.tensor([0, 0, number], dtype=torch.int32, device="cuda")) for number in (1, 10, 100)]
+    launch_each(exe, "x", tensors, wait=True)
+    address, tensors[-1].data = tensors[-1].data_ptr(), torch.zeros(1, dtype=torch.int32, device="cuda")
+    del tensors
+    later = [torch.zeros(3, dtype=torch.int32, device="cuda") for _ in range(64)]
+    exe.launch()
+    assert total.numpy() == 212
+    assert address not in [tensor.data_ptr() for tensor in later]
+    assert (exe.params["x"].address, exe.params["x"].numpy()) == (address, 100)
+
+
 def test_a_wait_starts_no_thread_and_covers_every_stream(gpu, monkeypatch):
     (exe, total), stream, ran = summing(gpu), gpu.stream(), []
     slow = hg.Graph()

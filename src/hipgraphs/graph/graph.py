@@ -97,7 +97,8 @@ class Graph:
         graph._imported_exits = tuple(graph._nodes[index] for index in snapshot.exit_order or ())
         graph._unknowns, graph._imported = snapshot.unknowns, snapshot.imported
         graph._room -= snapshot.total_nodes - len(snapshot.ops)
-        graph._index_names()
+        if snapshot.nodes:
+            graph._index_names()
         graph._snapshot = attrs.evolve(snapshot, nodes=tuple(graph._nodes))
         return graph
 

@@ -12,6 +12,7 @@ import attrs
 
 from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.extension import native
 from hipgraphs.graph.collector import uncollected
 from hipgraphs.graph.limits import MAX_EDGES, MAX_NODES
 from hipgraphs.graph.op import Op
@@ -66,7 +67,12 @@ class Node:
 
 
 def new_nodes(ops: Sequence[Op]) -> tuple[Node, ...]:
-    return tuple(map(Node, ops, repeat(None), range(len(ops))))
+    if native is None:
+        return tuple(map(Node, ops, repeat(None), range(len(ops))))
+    nodes: tuple[Node, ...] = native.instances(
+        Node, len(ops), {"op": list(ops), "index": list(range(len(ops)))}, {"turns": ()}
+    )
+    return nodes
 
 
 def describe(op: Op | str, name: str | None, path: Path) -> str:

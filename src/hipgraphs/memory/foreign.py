@@ -126,6 +126,8 @@ class Exporter(NamedTuple):
 
     doubts: tuple[Callable[[Any], bool], ...]
     steps: tuple[Callable[[Any], object], ...]
+    exchange: tuple[object, Callable[[Any], object]] | None = None
+    """A quicker way for the extension: DLPack's table of C functions, and what gives the owner of the memory."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -134,14 +136,16 @@ def exporter_of(kind: Any) -> Exporter:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch is not None and issubclass(kind, torch.Tensor):
         # `data` keeps the memory whatever becomes of the tensor, and `__dlpack__` refuses tensors of another device.
-        return Exporter((kind.is_conj, kind.is_neg), (attrgetter("data"), torch.to_dlpack))
+        table = getattr(kind, "__dlpack_c_exchange_api__", None) if kind in (torch.Tensor, torch.nn.Parameter) else None
+        exchange = None if table is None else (table, kind.untyped_storage)
+        return Exporter((kind.is_conj, kind.is_neg), (attrgetter("data"), torch.to_dlpack), exchange)
     if cupy is not None and issubclass(kind, cupy.ndarray):
         return Exporter((), (methodcaller("__dlpack__", stream=-1),))
     return Exporter((), (methodcaller("__dlpack__") if issubclass(kind, np.ndarray) else _standard_capsule,))
 
 
 def capsule_of(source: Any) -> object:
-    doubts, steps = exporter_of(source.__class__)
+    doubts, steps, _ = exporter_of(source.__class__)
     if any(doubt(source) for doubt in doubts):
         raise ArgumentError("its memory does not hold its values; call .resolve_conj() or .resolve_neg()")
     for step in steps:

@@ -83,9 +83,9 @@ class Executable(Launcher, Unique):
             live = LiveGraph(snapshot)
             self._program: Program | None = self._instantiate(snapshot, frozenset())
         else:
-            live = LiveGraph(snapshot)
             device.retirement.release_finished()
             self._program = early(partial(admit_during, snapshot, device))
+            live = LiveGraph(snapshot)  # quick, now that admitting has listed its memory
         self._live = live
 
     def snapshot(self) -> Snapshot:
@@ -301,10 +301,10 @@ class Executable(Launcher, Unique):
     def _carry_out(self, way: Plan) -> Plan:
         old, pairing, changes = self._live, way.pairing, way.changes
         assert old is not None
-        early = None
-        if self._program is not None and pairing is not None and changes is None:
+        early, is_familiar = None, old.has_all_of(way.graph)
+        if self._program is not None and pairing is not None and changes is None and not is_familiar:
             early = self.device.backend.early_update(self._program, pairing)
-        if early is None:
+        if early is None and not is_familiar:
             admit(way.graph, self.device)
         live = LiveGraph(way.graph)
         live.follow(old, pairing)
@@ -319,7 +319,9 @@ class Executable(Launcher, Unique):
 
         self._forget_extents()
         self._forget_nodes(None)
-        self._launches.retire(held := (old, self._program and self._program.resources))
+        held = old, self._program and self._program.resources
+        if not is_familiar:
+            self._launches.retire(held)
         in_place = self._change_program(
             attempt if pairing else None, live.template, live.disabled, lambda: setattr(self, "_live", live)
         )

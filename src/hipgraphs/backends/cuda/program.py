@@ -17,14 +17,12 @@ from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.backends.protocol import Around, Changes, NodeSetter
 from hipgraphs.checks import warn
 from hipgraphs.errors import CaptureWarning
-from hipgraphs.graph.nodes import Empty, KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.nodes import SELF_CONTAINED, Empty, KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.cuda_rules import kernel_launches
 from hipgraphs.update.sameness import same_work
-
-_SELF_CONTAINED = frozenset((KernelLaunch, Memset, Memcpy, Empty))
 
 
 class CudaProgram(GpuProgram):
@@ -63,10 +61,9 @@ class CudaProgram(GpuProgram):
     def update(self, pairing: Comparison, disabled: frozenset[Path]) -> bool:
         if self.emptied:
             return False
-        if _only_arguments_differ(pairing):  # a setter for every node takes a third as long as lowering and updating
-            with self._backend.current():
-                if self._first.set_arguments(self.executable, self.handles, pairing.old, pairing.new):
-                    return not (disabled or self._disabled) or self.set_disabled(disabled)
+        # A setter for every node takes a third as long as lowering and updating.
+        if _only_arguments_differ(pairing) and self._first.set_arguments(self.executable, self.handles, pairing):
+            return not (disabled or self._disabled) or self.set_disabled(disabled)
         return super().update(pairing, disabled)
 
     def renumber(self, pairing: Comparison) -> bool:
@@ -80,8 +77,7 @@ class CudaProgram(GpuProgram):
 
 
 def _only_arguments_differ(pairing: Comparison) -> bool:
-    """Other kinds of node point to their op, or to memory that comes with a lowering."""
-    if type(pairing.old_of) is not range or not pairing.new.op_types <= _SELF_CONTAINED:
+    if type(pairing.old_of) is not range or not pairing.new.op_types <= SELF_CONTAINED:
         return False
     old, new, suspects = pairing.old.ops, pairing.new.ops, pairing.suspects()
     return not suspects or all(same_work(old[index], new[index]) for index in suspects)

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import threading
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -41,6 +41,7 @@ from hipgraphs.kernels.imported import ImportedKernel
 from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
+from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.sameness import same_wiring, same_work
 
 
@@ -147,12 +148,17 @@ class Lowering:
             self._nested.update(((*prefix, index), handle) for index, handle in enumerate(handles))
         return handles
 
-    def set_arguments(self, executable: int, handles: Handles, old: Snapshot, new: Snapshot) -> bool:
+    def set_arguments(self, executable: int, handles: Handles, pairing: Comparison) -> bool:
         """Set every top kernel node whose arguments differ. False if one is not plain; then only some are set."""
-        call = self._kernel_call("GraphExecKernelNodeSetParams")
-        return native is not None and native.set_arguments(
-            *call, executable, handles.top, old.ops, new.ops, KernelLaunch, self._plain_prototype
-        )
+        nodes = handles.top, pairing.old.ops, pairing.new.ops, KernelLaunch
+        return native is not None and native.set_arguments(*self._setter, executable, *nodes, self._plain_prototype)
+
+    @cached_property
+    def _setter(self) -> tuple[int, ...]:
+        """With what makes the back end's device the thread's."""
+        backend = self.backend
+        device = *map(backend.address_of, backend.context_calls), backend.context
+        return *self._kernel_call("GraphExecKernelNodeSetParams"), *device
 
     def _kernel_call(self, function: str) -> tuple[int, int, int]:
         return self.backend.address_of(function), self.backend.kernel_params.extra.offset, self.backend.end_mark

@@ -7,7 +7,7 @@ import functools
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain, compress, filterfalse, repeat
+from itertools import chain, compress, filterfalse
 from operator import attrgetter, not_
 from typing import Any, ClassVar, NamedTuple
 
@@ -35,10 +35,10 @@ from hipgraphs.graph.nodes import (
     EventWait,
     Free,
     HostCall,
-    KernelLaunch,
     NativeCall,
     Opaque,
 )
+from hipgraphs.graph.nodes.kernel import captured_launches
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.pointers import could_be_pointers
 from hipgraphs.graph.snapshot import Snapshot, new_nodes
@@ -157,8 +157,10 @@ class GraphReader(ABC):
             raise GraphError(f"a graph is limited to {MAX_NODES:,} nodes, nested at most {MAX_NESTING} deep")
         numbers = self.each("GraphNodeGetType", nodes, 4).view("u4").ravel()
         types, others = numbers.tolist(), np.flatnonzero(numbers).tolist()
-        launches = iter(self.launches(list(compress(nodes, map(not_, types)))))
-        ops: list[Any] = [Empty() if number else next(launches) for number in types]  # the others are read below
+        ops: list[Any] = self.launches(list(compress(nodes, map(not_, types))) if others else nodes)
+        if others:  # they are read below
+            launches = iter(ops)
+            ops = [Empty() if number else next(launches) for number in types]
         shape = Snapshot(tuple(ops), (), sources, targets, edge_kinds, self.backend.ordinal, exit_order)
         has_scratch = self.memory.unfreed or any(self._kind(types[index]) in ("alloc", "child") for index in others)
         for index in shape.order if others and has_scratch else others:
@@ -195,9 +197,7 @@ class GraphReader(ABC):
         for key, usual in dict(zip(keys, defaults, strict=True)).items():
             configs[key], unchecked = _config(struct, names, key, usual)
             self._unknowns |= unchecked
-        ops: list[Op] = list(
-            map(KernelLaunch, kernels, map(configs.__getitem__, keys), blocks, *[repeat(())] * 3, repeat(self.source))
-        )
+        ops = captured_launches(kernels, list(map(configs.__getitem__, keys)), blocks, self.source)
         for at in [] if all(map(attrgetter("layout"), kernels)) else range(len(ops)):
             if not kernels[at].layout:
                 ops[at] = self.without_layout(nodes[at], ops[at], int(pointers[at]), int(extras[at]))

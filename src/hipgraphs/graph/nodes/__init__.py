@@ -12,6 +12,7 @@ from hipgraphs.graph.nodes.opaque import Opaque
 from hipgraphs.graph.nodes.scratch import Alloc, Free
 
 __all__ = [
+    "SELF_CONTAINED",
     "Alloc",
     "Child",
     "Conditional",
@@ -28,3 +29,6 @@ __all__ = [
     "Opaque",
     "SetCondition",
 ]
+
+SELF_CONTAINED = frozenset((KernelLaunch, Memset, Memcpy, Empty))
+"""The kinds of node for which the driver needs nothing of ours but their buffers."""

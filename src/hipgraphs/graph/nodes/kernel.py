@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -12,6 +12,7 @@ import numpy as np
 from hipgraphs import hooks
 from hipgraphs.checks import as_int
 from hipgraphs.errors import ArgumentError, GraphError
+from hipgraphs.extension import native
 from hipgraphs.graph.launch_config import MAX_THREADS, LaunchConfig, launch_config
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import Expression, Param, is_multiple, params_in, value_of
@@ -303,6 +304,17 @@ def kernel_launch(kernel: Any, args: tuple[Any, ...], config: LaunchConfig) -> K
     return (
         KernelLaunch(kernel, config, bytes(signature.size)).patched(zip(signature.places, args, strict=True)).opened()
     )
+
+
+def captured_launches(
+    kernels: Sequence[ImportedKernel], configs: list[LaunchConfig], blocks: Sequence[bytes], source: Source
+) -> list[Op]:
+    """One with no patches for each kernel."""
+    if native is None:
+        return [KernelLaunch(*row, source=source) for row in zip(kernels, configs, blocks, strict=True)]
+    columns = {"kernel": list(kernels), "config": configs, "packed": list(blocks)}
+    constants = {"places": (), "values": (), "params": (), "source": source}
+    return list(native.instances(KernelLaunch, len(kernels), columns, constants))
 
 
 def _check_bounds(kernel: Kernel | ImportedKernel, config: LaunchConfig) -> None:
