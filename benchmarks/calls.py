@@ -106,9 +106,11 @@ class _Contest:
             samplers | {"inferred": _keeping(self.rivals[OURS].build_inferred)}, self._rounds(31, 21, 5)
         )
         row = self._row("build and lower", timings)
-        row.hold_to(CudaCore.name, 1 if self.nodes == 1000 else None)
+        row.hold_to(CudaCore.name, 1)
         inferred = Row("the same, inferred edges", self.nodes, {OURS: timings["inferred"]})
         inferred.hold_to("explicit", 1.5 if self.nodes == 1000 else None, timings[OURS])
+        if Cpp.name in timings:
+            inferred.hold_to(Cpp.name, 5 if self.nodes == 1000 else None, timings[Cpp.name])
         return row, inferred
 
     def instantiate(self):
@@ -124,7 +126,7 @@ class _Contest:
         row = self._row("rebuild, check and update", self._time(samplers, self._rounds(31, 21, 5)))
         for name, rival in rivals.items():
             self.chain.check(rival, a=next(values[name]) - 1)
-        row.hold_to(CudaCore.name, 1 if self.nodes == 1000 else None)
+        row.hold_to(CudaCore.name, 1)
         yield row
 
     def check(self):

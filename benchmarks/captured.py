@@ -38,14 +38,17 @@ def captured_rows(device, effort):
             sample = timed(lambda: kept.append(work(imported[0])), settle=kept.clear)
             return lambda: imported.__setitem__(0, hg.import_graph(graphs[next(turns)])) or sample()
 
-        def driver_executable():
-            return Owned(call("instantiate", handles[0]), function("destroy_executable", 1))
+        def driver_executable(handle=handles[0]):
+            return Owned(call("instantiate", handle), function("destroy_executable", 1))
 
         ours = timed(lambda: kept.append(hg.import_graph(graphs[0])), settle=kept.clear)
         yield row("import a capture", ours, timed(lambda: call("read_graph", handles[0])), 3)
 
         ours = on_a_new_import(lambda graph: graph.instantiate(device), itertools.repeat(0))
         yield row("instantiate it", ours, timed(lambda: kept.append(driver_executable()), settle=kept.clear), 1.3)
+        # The driver is quicker on a graph that it has instantiated before, which a new import never is.
+        first = on_a_new_import(lambda g: driver_executable(g.snapshot().imported.graph.handle), itertools.repeat(0))
+        yield row("the same, with a new graph for C++ too", ours, first)
 
         exe, theirs, turns = imported[0].instantiate(device), driver_executable(), itertools.cycle([1, 0])
         ours = on_a_new_import(exe.become, itertools.cycle([1, 0]))

@@ -124,9 +124,11 @@ Reference stated_dependencies(PyObject* after, PyObject* nodes) {
 }
 
 Reference inferred_dependencies(PyObject* self, const Call& call, PyObject* index) {
-  const Py_ssize_t known = number(graph.inferred(self));
-  if (known != number(index) + Py_SIZE(graph.sources(self))) return nullptr;
-  Reference history = held(graph.inference(self)), found = infer(history.get(), call.accesses, call.access_count, index);
+  const Py_ssize_t known = number(index) + Py_SIZE(graph.sources(self));
+  Reference history = held(graph.inference(self));
+  if (history.get() == Py_None || number(graph.inferred(self)) != known)
+    history.reset(PyObject_CallMethodObjArgs(self, NAME("_caught_up_inference"), nullptr));
+  Reference found = infer(history.get(), call.accesses, call.access_count, index);
   Reference now(found ? PyLong_FromSsize_t(known + 1 + Py_SIZE(found.get())) : nullptr);
   if (!now) return nullptr;
   graph.inferred.set(self, now.get());

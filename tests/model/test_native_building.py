@@ -17,6 +17,8 @@ from hipgraphs.graph.limits import MAX_EDGES
 from hipgraphs.graph.nodes.kernel import KernelLaunch, captured_launches
 from hipgraphs.graph.snapshot import new_nodes
 from hipgraphs.kernels.imported import ImportedKernel
+from hipgraphs.update.profiles import PROFILES
+from hipgraphs.update.sameness import only_numbers_differ
 
 pytestmark = pytest.mark.skipif(native is None, reason="the extension is not built")
 
@@ -159,6 +161,33 @@ def test_objects_made_in_bulk_are_as_their_classes_make_them():
     assert attrs.astuple(launch, recurse=False) == attrs.astuple(expected, recurse=False)
     fields = operator.attrgetter(*{*hg.Node.__slots__} - {"__weakref__"})
     assert fields(new_nodes([expected, launch])[1]) == fields(hg.Node(launch, None, 1))
+
+
+def test_only_a_change_of_numbers_is_spared_the_checks():
+    dev = hg.device("cpu")
+    x, y, closed = (dev.zeros(8, "f4") for _ in range(3))
+
+    def graph(kernel=STEP, y=y, a=1.0, more=False, device=0, **options):
+        g = hg.Graph(device=device)
+        g.kernel(STEP, x, x, 1.0, 1, grid=1, block=1)
+        g.kernel(kernel, y, x, a, 1, **{"grid": 1, "block": 1} | options)
+        if more:
+            g.empty()
+        return g.snapshot()
+
+    old, on_closed = graph(), (graph(y=closed), graph(y=closed))
+    closed.close()
+    for new in (old, graph(a=2.0), graph(a=np.float32(3)), graph(y=y[4:])):
+        assert only_numbers_differ(old, new)
+        assert (new.allocations, new.captures) == (old.allocations, ())
+        for verdict in (hg.check_update(old, new, driver) for driver in PROFILES):
+            assert (verdict.safe, verdict.comparison.old_of) == (True, range(2))
+    other = hg.Kernel(STEP.source + " ", "step")
+    changes = [{"kernel": other}, {"y": x}, {"y": None}, {"y": hg.Param("y", y)}, {"a": hg.Param("a", 1.0)}]
+    changes += [{"more": True}, {"device": 1}, {"grid": 2}, {"priority": 1}, {"after": ()}, {"writes": [x, y]}]
+    for new in (graph(**change) for change in changes):
+        assert not only_numbers_differ(old, new) and not only_numbers_differ(new, old)
+    assert not only_numbers_differ(*on_closed)
 
 
 def test_it_keeps_its_signature_and_docstring():

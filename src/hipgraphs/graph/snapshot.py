@@ -199,6 +199,10 @@ class Snapshot:
             found |= dict.fromkeys(body.captures)
         return tuple(filter(None, found))
 
+    def share_memory_of(self, like: Snapshot) -> None:
+        """Spares it the search for `allocations` and `captures`, which the caller knows to be those of `like`."""
+        vars(self).update(allocations=like.allocations, captures=like.captures)
+
     def edge_kind(self, source: int, target: int) -> str:
         return self.edge_kinds.get((source, target), "default")
 

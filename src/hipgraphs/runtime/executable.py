@@ -301,7 +301,7 @@ class Executable(Launcher, Unique):
     def _carry_out(self, way: Plan) -> Plan:
         old, pairing, changes = self._live, way.pairing, way.changes
         assert old is not None
-        early, is_familiar = None, old.has_all_of(way.graph)
+        early, is_familiar = None, pairing is not None and pairing.only_numbers_differ
         if self._program is not None and pairing is not None and changes is None and not is_familiar:
             early = self.device.backend.early_update(self._program, pairing)
         if early is None and not is_familiar:
@@ -317,7 +317,8 @@ class Executable(Launcher, Unique):
                 return program.update(pairing, live.disabled)
             return program.renumber(pairing) and program.change(changes) and program.set_disabled(live.disabled)
 
-        self._forget_extents()
+        if self._extents is not None:
+            self._forget_extents()
         self._forget_nodes(None)
         held = old, self._program and self._program.resources
         if not is_familiar:

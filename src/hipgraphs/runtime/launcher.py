@@ -68,13 +68,14 @@ class Launcher(_Base):
 
     def _forget_nodes(self, changes: Changes | None) -> None:
         """These nodes are about to change, or with None, any."""
-        if self._connected is not None:
-            names = {param.name for ops in (changes or {}).values() for op in ops for param in op.params}
-            self._forget(None if changes is None else list(names))
         if changes is None:
             self._setters: dict[Path, NodeSetter | None] = {}
-        for path in changes if changes and self._connected is not None else ():
-            self._setters.pop(path, None)
+            if self._connected is not None:
+                self._forget(None)
+        elif self._connected is not None:
+            self._forget(list({param.name for ops in changes.values() for op in ops for param in op.params}))
+            for path in changes:
+                self._setters.pop(path, None)
 
     def _unwatch(self, names: Iterable[str] = ()) -> None:
         """The extension takes no buffer until it is told the graph's memory again, and forgets these parameters."""

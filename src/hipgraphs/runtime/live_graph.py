@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain
-from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 import attrs
 
 from hipgraphs.errors import ArgumentError, GraphError
-from hipgraphs.graph.nodes import SELF_CONTAINED, KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.nodes import KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.op import Op, allocations_of
 from hipgraphs.graph.params import Param
 from hipgraphs.graph.snapshot import Node, Path, Snapshot, describe, only_match
@@ -77,17 +76,6 @@ class LiveGraph:
 
     def holds(self, allocation: Allocation) -> bool:
         return allocation in self._owners
-
-    def has_all_of(self, graph: Snapshot) -> bool:
-        """Whether the two use just the same buffers, all open, and nothing else that must be checked or kept alive."""
-        old = self._template
-        return (
-            old is not None
-            and not self.values
-            and old.op_types | graph.op_types <= SELF_CONTAINED
-            and (old.device, old.allocations) == (graph.device, graph.allocations)
-            and not (old.captures or graph.captures or any(map(attrgetter("closed"), graph.allocations)))
-        )
 
     @cached_property
     def users(self) -> dict[str, list[Path]]:

@@ -53,10 +53,14 @@ class Comparison:
     in_conditional: bool = False
     old_of: Sequence[int] = ()
     inner: dict[int, list[Comparison]] = attrs.field(factory=dict)
+    only_numbers_differ: bool = False
+    """Then the new graph needs no admitting, and keeps alive all that the old one does."""
     whole_old: Snapshot = attrs.field(default=attrs.Factory(lambda self: self.old, takes_self=True), kw_only=True)
 
     def suspects(self) -> Sequence[int]:
         """For equal wiring: the positions where a rule could apply. None does to a kernel's arguments alone."""
+        if self.only_numbers_differ:
+            return ()
         if self.old.device != self.new.device:
             return range(len(self.new.ops))
         return [

@@ -15,7 +15,7 @@ from hipgraphs.update.align import aligned
 from hipgraphs.update.check import check_setter, judge, setter_is_sound, verdict_of
 from hipgraphs.update.comparison import Comparison, Profile
 from hipgraphs.update.profiles import find_profile
-from hipgraphs.update.sameness import same_wiring, same_work
+from hipgraphs.update.sameness import only_numbers_differ, same_wiring, same_work
 from hipgraphs.update.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -136,6 +136,10 @@ def _gravity(verdict: Verdict) -> tuple[bool, bool]:
 
 
 def _verdict(old: Snapshot, new: Snapshot, profiles: Sequence[Profile]) -> Verdict:
+    if only_numbers_differ(old, new):
+        new.share_memory_of(old)
+        pair = Comparison(old, new, profiles[0], old_of=range(len(new.ops)), only_numbers_differ=True, whole_old=old)
+        return Verdict(pair, None, ())
     verdicts = [judge(old, new, profile) for profile in profiles]
     return min(verdicts, key=_gravity) if len(verdicts) > 1 else verdicts[0]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hipgraphs.extension import native
 from hipgraphs.graph.nodes import KernelLaunch
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Snapshot
@@ -33,6 +34,17 @@ def same_wiring(old: Snapshot, new: Snapshot) -> bool:
         and old.targets == new.targets
         and old.edge_kinds == new.edge_kinds
         and old.exit_order == new.exit_order
+    )
+
+
+def only_numbers_differ(old: Snapshot, new: Snapshot) -> bool:
+    """True only for the same written launches on the same open memory, to which no rule applies. It may miss some."""
+    return (
+        native is not None
+        and native.same_launches(old.ops, new.ops)
+        and old.device == new.device
+        and same_wiring(old, new)
+        and not old.captures
     )
 
 

@@ -17,12 +17,15 @@ from hipgraphs.backends.gpu.program import GpuProgram
 from hipgraphs.backends.protocol import Around, Changes, NodeSetter
 from hipgraphs.checks import warn
 from hipgraphs.errors import CaptureWarning
-from hipgraphs.graph.nodes import SELF_CONTAINED, Empty, KernelLaunch, Memcpy, Memset
+from hipgraphs.graph.nodes import Empty, KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.update.comparison import Comparison
 from hipgraphs.update.cuda_rules import kernel_launches
 from hipgraphs.update.sameness import same_work
+
+_SELF_CONTAINED = frozenset((KernelLaunch, Memset, Memcpy, Empty))
+"""Other kinds of node point to their op, or to memory that comes with a lowering."""
 
 
 class CudaProgram(GpuProgram):
@@ -77,7 +80,7 @@ class CudaProgram(GpuProgram):
 
 
 def _only_arguments_differ(pairing: Comparison) -> bool:
-    if type(pairing.old_of) is not range or not pairing.new.op_types <= SELF_CONTAINED:
+    if type(pairing.old_of) is not range or not pairing.new.op_types <= _SELF_CONTAINED:
         return False
     old, new, suspects = pairing.old.ops, pairing.new.ops, pairing.suspects()
     return not suspects or all(same_work(old[index], new[index]) for index in suspects)

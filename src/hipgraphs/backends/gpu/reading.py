@@ -126,14 +126,14 @@ class GraphReader(ABC):
         work()
         return None
 
-    def read(self, graph: int, inspect: Callable[[list[ArgumentWords]], object] | None = None) -> Snapshot:
-        """`inspect` is given the kernels' arguments, perhaps while the driver is still busy."""
+    def read(self, graph: int, inspect: Callable[[list[ArgumentWords], Source], object] | None = None) -> Snapshot:
+        """`inspect` is given the kernels' arguments and the source, perhaps while the driver is still busy."""
 
         def study() -> None:
             self._remember_memory()
             self.note_memory()
             if inspect is not None:
-                inspect(self._words)
+                inspect(self._words, self.source)
 
         with self.backend.current():
             snapshot = self.level(graph, 0)

@@ -12,7 +12,6 @@ from hipgraphs.graph.nodes.opaque import Opaque
 from hipgraphs.graph.nodes.scratch import Alloc, Free
 
 __all__ = [
-    "SELF_CONTAINED",
     "Alloc",
     "Child",
     "Conditional",
@@ -29,6 +28,3 @@ __all__ = [
     "Opaque",
     "SetCondition",
 ]
-
-SELF_CONTAINED = frozenset((KernelLaunch, Memset, Memcpy, Empty))
-"""The kinds of node for which the driver needs nothing of ours but their buffers."""
