@@ -282,7 +282,7 @@ def interrupted_at_call(count):
 
     def trace(frame, event, argument):
         swallowed = frame.f_code.co_name == "__del__" or frame.f_code.co_flags & inspect.CO_GENERATOR
-        if "hipgraphs" in frame.f_globals["__name__"] and not swallowed and not next(calls, 1):
+        if "hipgraphs" in frame.f_globals.get("__name__", "") and not swallowed and not next(calls, 1):
             raise KeyboardInterrupt
 
     sys.settrace(trace)

@@ -24,6 +24,8 @@ def models(torch):
 def test_twenty_new_inputs_give_pytorchs_result(torch, models, number):
     # Stale bytes in the padding of some of these models' structs point to what their warm-up freed.
     warnings.filterwarnings("ignore", ".*That may be padding", hg.CaptureWarning)
+    # And an input may end just where the allocator has put another tensor.
+    warnings.filterwarnings("ignore", ".*may be the end of .*A second capture can tell", hg.CaptureWarning)
     assert torch.cuda.current_stream() == torch.cuda.default_stream(), "launches are ordered only with that"
     function, new_inputs = list(models.MODELS.values())[number]()
     inputs, twins = new_inputs(), new_inputs()

@@ -1,5 +1,9 @@
 """What NVRTC, hiprtc and the host's compiler must all do alike. None needs a GPU."""
 
+import locale
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -89,6 +93,17 @@ def test_a_wrong_signature_is_caught(compiles, signature, complaint):
 def test_a_macro_that_misleads_the_reader_is_caught(compiles):
     with pytest.raises(CompileError, match="is int32, and the compiler sees another"):
         compiles(Kernel("#define int32_t float\n__global__ void k(int32_t n) {}", "k"))
+
+
+def test_compiling_leaves_the_encoding_of_text_files_alone(compiles):
+    def encodings():
+        before = locale.getencoding()
+        compiles(Kernel(f"__global__ void k() {{}} // {uuid.uuid4()}", "k"))
+        return before, locale.getencoding()
+
+    with ThreadPoolExecutor(1) as new_thread:  # this one may have compiled before
+        before, after = new_thread.submit(encodings).result()
+    assert after == before
 
 
 def test_a_missing_kernel_is_named(compiles):

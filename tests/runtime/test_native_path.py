@@ -22,7 +22,7 @@ def python_calls():
     called = []
 
     def note(frame, event, argument):
-        if event == "call" and frame.f_globals["__name__"].startswith("hipgraphs"):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith("hipgraphs"):
             called.append(frame.f_code.co_name)
 
     sys.setprofile(note)

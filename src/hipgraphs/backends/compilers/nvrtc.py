@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import re
+from collections.abc import Iterator
 
 import attrs
 
@@ -60,10 +63,22 @@ class _Nvrtc:
         if self.toolkit_headers:
             flags += [f"-I{self.toolkit_headers}", "-DHIPGRAPHS_CUDA_HEADERS"]
             del provided["cuda_fp16.h"], provided["cuda_bf16.h"]
-        return _nvrtc().build(unit, provided, flags, "CUBIN" if self.arch.startswith("sm_") else "PTX")
+        with _keeping_locale():
+            return _nvrtc().build(unit, provided, flags, "CUBIN" if self.arch.startswith("sm_") else "PTX")
 
     def explain(self, log: str, unit: Unit) -> str:
         return diagnostics.explain(log, unit, f"{self.arch} (NVRTC {self.version})")
+
+
+@contextlib.contextmanager
+def _keeping_locale() -> Iterator[None]:
+    """NVRTC 12.4 leaves the thread in the C locale, after which Python would read and write text as ASCII."""
+    use_locale = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("uselocale", ctypes.CDLL(None)))
+    before = use_locale(None)
+    try:
+        yield
+    finally:
+        use_locale(before)
 
 
 def _target(arch: str) -> str:
