@@ -41,12 +41,20 @@ def test_new_arguments_take_no_whole_update(gpu, whole_updates):
             exe.set(by=by)
         assert exe.update(chain(y, 10)).safe
         assert result(exe, y) == 1111
+    assert len(whole_updates) == (native is None)
+
+
+def test_a_disabled_kernel_stays_so_and_takes_its_new_arguments(gpu, whole_updates):
+    if gpu.kind == "hip":
+        pytest.skip("HIP's switch for disabling a node is faulty, and only CUDA's executable uses the switch")
+    y = gpu.zeros(1, "i4")
+    with chain(y, 10).instantiate(gpu) as exe:
         exe.disable("first")
         exe.update(chain(y, 40))
         assert result(exe, y) == 1101
         exe.enable("first")
         assert result(exe, y) == 1141
-    assert len(whole_updates) == (2 if native is None else 0)
+    assert len(whole_updates) == (native is None)
 
 
 @pytest.mark.parametrize(("change", "expected"), [({"fill": 2}, 1122), ({"last": put}, 1000)])
