@@ -280,6 +280,48 @@ def test_networkx_keeps_every_order():
     assert [node.name for node in back.nodes] == [node.name for node in graph.nodes]
 
 
+def two_copies(dev, nested=False):
+    """The second is changed to read what the first writes."""
+    x, y, z = (dev.array(np.full(4, value, "f4"), name=name) for value, name in enumerate("xyz", 1))
+    g, outer = hg.Graph(), hg.Graph()
+    g.memcpy(y, x, name="first")
+    g.memcpy(z, x, name="second")
+    g.change("second", src=y)
+    outer.child(g)
+    return outer if nested else g, {"x": x, "y": y, "z": z}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_change_that_races_is_refused_after_a_round_trip(dev, through_file, nested):
+    g, buffers = two_copies(dev, nested)
+    for attempt in (
+        lambda: through_file(g).bind(buffers),
+        lambda: through_file(through_file(g)).bind(buffers),
+        lambda: hg.from_networkx(hg.to_networkx(g)).instantiate(dev),
+    ):
+        with pytest.raises(hg.GraphError, match=r"'first'.*'second'.* no fixed order"):
+            attempt()
+
+
+def test_an_edge_mends_a_loaded_change(dev, through_file, tmp_path):
+    g, buffers = two_copies(dev)
+    loaded = through_file(g)
+    for graph in (g, loaded):
+        assert "unwired" in saved_text(graph, tmp_path)
+        graph.add_edge("first", "second")
+        assert "unwired" not in saved_text(graph, tmp_path)
+    loaded.bind(buffers).instantiate(dev).launch()
+    assert buffers["z"].numpy().tolist() == [1] * 4
+
+
+def test_an_unwired_node_must_be_there(tmp_path):
+    (path := tmp_path / "graph.json").write_text(
+        json.dumps({"format": "hipgraphs", "version": 1, "graph": {"nodes": [{"op": "empty"}], "unwired": [1]}})
+    )
+    with pytest.raises(hg.FormatError, match="unwired node #1 is not there"):
+        hg.load(path)
+
+
 def test_a_plain_networkx_graph_gives_empty_nodes():
     import networkx
 

@@ -204,8 +204,9 @@ class _Reader:
                 if kinds and not kinds.keys() <= set(edges):
                     raise FormatError("'edge_kinds' names an edge that is not there")
                 exits = [_position(node, named) for node in members.take("exit_order", list, ())] or None
+                unwired = [_position(node, named) for node in members.take("unwired", list, ())]
                 device, unknowns = members.take("device", int, 0), members.take_list("unknowns", str, default=())
-                graph = assemble(ops, names, edges, kinds, device, exits, unknowns, origins, turns)
+                graph = assemble(ops, names, edges, kinds, device, exits, unknowns, origins, turns, unwired)
         self._depth -= 1
         return graph
 

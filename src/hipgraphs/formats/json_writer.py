@@ -18,6 +18,7 @@ from hipgraphs.formats.json_text import FORMAT, SKEW_MODULUS, VERSION, Block, Li
 from hipgraphs.formats.json_values import scalar_to_json, storable
 from hipgraphs.formats.limits import check_expansion
 from hipgraphs.formats.regions import Region, regions_of
+from hipgraphs.graph.aliasing import unwired
 from hipgraphs.graph.nodes import (
     Alloc,
     Child,
@@ -139,6 +140,7 @@ class _Writer:
             "edges": edges,
             "edge_kinds": Lines([known_as[a], known_as[b], kind] for (a, b), kind in sorted(graph.edge_kinds.items())),
             "exit_order": [known_as[index] for index in graph.exit_order or ()],
+            "unwired": [known_as[index] for index in unwired(graph)],
             "unknowns": Lines(dict.fromkeys(graph.unknowns + unknowns)),
         }
         return Block(device=graph.device, nodes=nodes, **{key: value for key, value in rest.items() if value})

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from hipgraphs.errors import ArgumentError
+from hipgraphs.graph.aliasing import unwired
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.nodes import Empty
 from hipgraphs.graph.op import Op
@@ -15,7 +16,7 @@ from hipgraphs.graph.snapshot import assemble, snapshot_of
 def to_networkx(graph: Graph | Any) -> Any:
     """`graph` as a `networkx.DiGraph` of creation indices. Raises `ImportError` without networkx.
 
-    Nodes have `op`, `kind`, `name`, `origin`, `turns` and `order`; edges have `kind` and `order`.
+    Nodes have `op`, `kind`, `name`, `origin`, `turns`, `order` and at times `unwired`; edges have `kind` and `order`.
     """
     import networkx
 
@@ -24,6 +25,8 @@ def to_networkx(graph: Graph | Any) -> Any:
     for index, op in enumerate(source.ops):
         node = source.nodes[index]
         result.add_node(index, op=op, kind=op.kind, name=node.name, origin=node.origin, turns=node.turns, order=index)
+    for index in unwired(source):
+        result.nodes[index]["unwired"] = True
     for order, (a, b) in enumerate(zip(source.sources, source.targets, strict=True)):
         result.add_edge(a, b, kind=source.edge_kind(a, b), order=order)
     return result
@@ -57,7 +60,8 @@ def from_networkx(digraph: Any) -> Graph:
     device, unknowns = digraph.graph.get("device", 0), digraph.graph.get("unknowns", ())
     turns = [tuple(data.get("turns", ())) for _, data in nodes]
     origins = [data.get("origin") for _, data in nodes]
-    return Graph.from_snapshot(assemble(ops, names, edges, kinds, device, exit_order, unknowns, origins, turns))
+    marked = [at for at, (_, data) in enumerate(nodes) if data.get("unwired")]
+    return Graph.from_snapshot(assemble(ops, names, edges, kinds, device, exit_order, unknowns, origins, turns, marked))
 
 
 def _order(item: tuple[Any, ...]) -> Any:

@@ -40,6 +40,25 @@ def settled(graph: Snapshot) -> Snapshot:
     """
     if not _was_changed(graph):
         return graph
+    _refuse_changes(graph)
+    ops = (
+        op.with_bodies(tuple(map(settled, op.bodies))) if any(map(_was_changed, op.bodies)) else op for op in graph.ops
+    )
+    return attrs.evolve(graph, ops=tuple(ops), wired_for={})
+
+
+def unwired(graph: Snapshot) -> list[int]:
+    """The changed nodes of this level if `settled` refuses them, else none. `assemble` takes the list back."""
+    try:
+        _refuse_changes(graph)
+    except GraphError:
+        return sorted(graph.wired_for)
+    return []
+
+
+def _refuse_changes(graph: Snapshot) -> None:
+    if not graph.wired_for:
+        return
     now, before = list(map(possible_accesses, graph.ops)), graph.wired_for
     used = Counter(access[:2] for own in now for access in own)
     ranges = Ranges(used)
@@ -47,10 +66,6 @@ def settled(graph: Snapshot) -> Snapshot:
     if any(used[span] > 1 or len(ranges.meeting(*span)) > 1 for span in moved):
         first = [before.get(index, own) for index, own in enumerate(now)]
         _refuse(graph, "a node that was changed", _races(graph, now), lambda: _races(graph, first))
-    ops = (
-        op.with_bodies(tuple(map(settled, op.bodies))) if any(map(_was_changed, op.bodies)) else op for op in graph.ops
-    )
-    return attrs.evolve(graph, ops=tuple(ops), wired_for={})
 
 
 def _was_changed(graph: Snapshot) -> bool:

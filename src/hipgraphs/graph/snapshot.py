@@ -336,6 +336,7 @@ def assemble(
     unknowns: Iterable[str] = (),
     origins: Iterable[Origin | None] = (),
     turns: Iterable[tuple[int, ...]] = (),
+    unwired: Iterable[int] = (),
 ) -> Snapshot:
     """A whole graph at once, checked in linear time: for readers, importers and passes."""
     pairs = list(edges)
@@ -348,6 +349,7 @@ def assemble(
         check_ordinal(device),
         None if exit_order is None or list(exit_order) == sorted(exit_order) else tuple(exit_order),
         tuple(unknowns),
+        wired_for={index: [] for index in unwired},
     )
     for node, origin in zip(snapshot.nodes, origins, strict=False):
         node.origin = origin
@@ -358,6 +360,9 @@ def assemble(
     for a, b in pairs:
         if not (0 <= a < len(ops) and 0 <= b < len(ops)):
             raise GraphError(f"the edge from #{a} to #{b} names a node that is not there")
+    for index in snapshot.wired_for:
+        if not 0 <= index < len(ops):
+            raise GraphError(f"the unwired node #{index} is not there")
     if len(set(pairs)) < len(pairs):
         raise GraphError("an edge is listed twice")
     if len(snapshot.order) < len(ops):
