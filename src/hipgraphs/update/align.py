@@ -10,6 +10,7 @@ import attrs
 
 from hipgraphs.checks import as_int
 from hipgraphs.errors import GraphError
+from hipgraphs.graph.collector import uncollected
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.nodes import KernelLaunch, Opaque
 from hipgraphs.graph.op import Op
@@ -93,7 +94,7 @@ def _safe_order(old: Snapshot, new: Snapshot, profiles: Sequence[Profile], steps
         return not any(any(profile.walk(Comparison(old, graph, profile))) for profile in profiles)
 
     try:
-        result = _Aligner(profiles, Budget(steps)).graph(old, new, False)
+        result = uncollected(lambda: _Aligner(profiles, Budget(steps)).graph(old, new, False))
     except OutOfSteps:
         if is_safe(new):
             return new

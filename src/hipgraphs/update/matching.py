@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
@@ -62,15 +63,21 @@ def _follow(
     partition: Partition, nodes: list[int], hint: Hint, parts: Callable[[list[int], list[int]], Iterable[list[int]]]
 ) -> None:
     """Separates the nodes that share a cell and a hint, wherever that contradicts nothing so far."""
-    cell_of, count = partition.cell_of, partition.count
-    hints = {node: value for node in partition.unsettled(nodes) if (value := hint(node)) is not None}
+    cell_of, count, numbers = partition.cell_of, partition.count, dict[Hashable, int]()
+    hints = {
+        node: numbers.setdefault(value, len(numbers))
+        for node in partition.unsettled(nodes)
+        if (value := hint(node)) is not None
+    }
     nodes, cells = list(hints), 0
     while cells < len(partition.cells):
         nodes, cells = partition.unsettled(nodes), len(partition.cells)
         partition.budget.spend(len(nodes))
-        for group in grouped_by(nodes, lambda node: (cell_of[node], hints[node])):
-            for part in parts([node for node in group if node < count], [node for node in group if node >= count]):
-                if len({cell_of[node] for node in part}) == 1:
+        for group in grouped_by(nodes, lambda node: cell_of[node] + hints[node] * count):
+            old = bisect_left(group, count)
+            for part in parts(group[:old], group[old:]):
+                cell = partition.cells[cell_of[part[0]]]
+                if len(part) < len(cell) and cell.issuperset(part):
                     partition.separate(part)
 
 

@@ -104,21 +104,33 @@ class Partition:
         return (size > 2 or self._allowed(members)) and (len(rest) > 2 or self._allowed(rest))
 
     def _refine(self) -> bool:
-        pending, cell_of, split = self._pending, self.cell_of, self._split
-        while pending:
-            members = [*self.cells[pending.popitem()[0]]]
-            steps = len(members)
+        pending, cells, cell_of, steps, fine = self._pending, self.cells, self.cell_of, 0, True
+        while pending and fine:
+            members = [*cells[pending.popitem()[0]]]
+            steps += len(members)
             for neighbours in self._relations:
-                edges: dict[int, int] = {}
+                reached: list[int] = []
                 for node in members:
-                    steps += len(neighbours[node])
-                    for other in neighbours[node]:
-                        edges[other] = edges.get(other, 0) + 1
-                groups: dict[tuple[int, int], list[int]] = {}
-                for other, number in edges.items():
-                    groups.setdefault((cell_of[other], number), []).append(other)
-                if not all(map(split, groups.values())):
-                    self.budget.spend(steps)
-                    return False
-            self.budget.spend(steps)
-        return True
+                    reached += neighbours[node]
+                steps += len(reached)
+                if len(reached) == 2:  # most cells are a settled pair in a chain
+                    a, b = reached
+                    fine = a != b and cell_of[a] == cell_of[b] and (len(cells[cell_of[a]]) == 2 or self._split(reached))
+                elif reached:
+                    fine = self._split_off(reached)
+                if not fine:
+                    break
+        self.budget.spend(steps)
+        return fine
+
+    def _split_off(self, reached: list[int]) -> bool:
+        """Splits each cell by how often its nodes are in this list."""
+        cell_of, edges = self.cell_of, dict.fromkeys(reached, 0)
+        if len(edges) < len(reached):
+            for other in reached:
+                edges[other] += 1
+        groups: dict[int, list[int]] = {}
+        cells = len(self.cells)
+        for other, number in edges.items():
+            groups.setdefault(cell_of[other] + number * cells, []).append(other)
+        return all(map(self._split, groups.values()))
