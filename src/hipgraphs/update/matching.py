@@ -73,8 +73,9 @@ def _follow(
     while cells < len(partition.cells):
         nodes, cells = partition.unsettled(nodes), len(partition.cells)
         partition.budget.spend(len(nodes))
+        # An integer hashes sooner than a pair, and there are at most `count` cells.
         for group in grouped_by(nodes, lambda node: cell_of[node] + hints[node] * count):
-            old = bisect_left(group, count)
+            old = bisect_left(group, count)  # `nodes` ascends, so the old ones come first
             for part in parts(group[:old], group[old:]):
                 cell = partition.cells[cell_of[part[0]]]
                 if len(part) < len(cell) and cell.issuperset(part):

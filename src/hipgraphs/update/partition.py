@@ -130,7 +130,7 @@ class Partition:
             for other in reached:
                 edges[other] += 1
         groups: dict[int, list[int]] = {}
-        cells = len(self.cells)
+        cells = len(self.cells)  # to make one integer of a cell and a count, which hashes sooner than a pair
         for other, number in edges.items():
             groups.setdefault(cell_of[other] + number * cells, []).append(other)
         return all(map(self._split, groups.values()))
