@@ -8,10 +8,11 @@ endif()
 
 python_add_library(_native MODULE WITH_SOABI ${stable_abi}
   module.cpp kernel_nodes.cpp buffers.cpp guards.cpp inference.cpp instances.cpp kernel_method.cpp launcher.cpp read_graph.cpp same_launches.cpp slots.cpp wait.cpp
-  worker.cpp)
+  worker.cpp dict_watcher.cpp shortcut.cpp)
 set_target_properties(_native PROPERTIES CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_VISIBILITY_PRESET hidden)
 target_compile_options(_native PRIVATE -Wall -fno-plt -pthread)
 target_link_options(_native PRIVATE -pthread)
+target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
 install(TARGETS _native LIBRARY DESTINATION hipgraphs)
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)

@@ -3,6 +3,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <dlfcn.h>
 
 #include <cstdint>
 #include <cstring>
@@ -15,6 +16,12 @@ using Reference = std::unique_ptr<PyObject, DropReference>;
 
 // Not Py_RETURN_NONE: in 3.12's headers it takes no reference, and the same binary must run on 3.11.
 inline PyObject* none() { return Py_NewRef(Py_None); }
+
+// One of Python's public functions, or null if this version lacks it.
+template <class Function>
+Function* beyond_stable_abi(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+}
 
 template <class... Arguments>
 int driver(unsigned long long function, Arguments... arguments) {

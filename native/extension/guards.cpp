@@ -1,57 +1,17 @@
 // Checks a graphed call's guards. frameworks/guards/steps.py defines them, and has the same check in Python.
-#include <vector>
-
 #include "fields.h"
+#include "shortcut.h"
 
 namespace {
 
-enum Fetch { kRoot, kFixed, kRead, kItem, kIndex, kCall, kAttributes, kDescriptor };
-constexpr int kMostKeysSearched = 64, kStepsAhead = 24;
-enum Test { kIs, kEqual, kAlias, kObject, kLength, kKeys, kNames };
+using namespace guards;
 
-// The objects are borrowed from `Guards::owned`.
-struct Step {
-  uint8_t fetch, test;
-  int parent, number;  // `number` is the key of a root or an index
-  int size;            // the expected length, or the step that an alias must equal
-  int entries, end;    // for a dict: its place in `Program::entries` and, if it is fixed, in `Program::ends`
-  PyObject *key, *kind, *expected;
-  descrgetfunc get;
-};
-
-// A key that a dict is expected to have, and the step that wants its value, or 0.
-struct Entry {
-  PyObject* key;
-  int step;
-};
-
-// How a dict ended when it last passed. New keys go last, so with the same size and end it has none.
-struct End {
-  Py_ssize_t size = -1, position;
-  PyObject* key;
-};
-
-struct Program {
-  std::vector<Step> steps;
-  std::vector<Entry> entries;
-  mutable std::vector<End> ends;
-  mutable std::vector<const void*> hints;  // where each step's value was the last time, only to prefetch it
-  std::vector<Py_ssize_t> wanted;
-  PyObject *names, *missing, *same;
-  size_t table_size = 8;
-};
-
-// Each is owned, since a getter may let another thread run. Those that have not been fetched are null.
-struct Values : std::vector<PyObject*> {
-  using vector::vector;
-  ~Values() {
-    for (PyObject* value : *this) Py_XDECREF(value);
-  }
-};
+constexpr int kMostKeysSearched = 64;
 
 struct Guards {
   PyObject_HEAD PyObject* owned;
   Program* program;
+  Shortcuts* shortcuts;
 };
 
 // Each of these gives 1 or 0, or -1 with an exception set.
@@ -126,9 +86,13 @@ PyObject* fetched(const Program& program, const Step& step, PyObject* parent, Py
   switch (step.fetch) {
     case kRoot: return Py_NewRef(roots[step.number]);
     case kFixed: return Py_NewRef(step.key);
+    case kRemembered: return Py_NewRef(holds(program) ? step.key : program.missing);
     case kAttributes: return PyObject_GenericGetDict(parent, nullptr);
     case kDescriptor:
       value = step.get(step.key, parent, nullptr);
+      break;
+    case kOfFunction:
+      if ((value = step.of_function(parent)) || !PyErr_Occurred()) return value ? Py_NewRef(value) : none();
       break;
     case kItem:
       value = PyDict_GetItemWithError(parent, step.key);
@@ -144,35 +108,55 @@ PyObject* fetched(const Program& program, const Step& step, PyObject* parent, Py
   return Py_NewRef(program.missing);
 }
 
-bool is_new(std::vector<PyObject*>& met, PyObject* value) {
-  const size_t mask = met.size() - 1;
-  size_t at = (reinterpret_cast<uintptr_t>(value) * 0x9E3779B97F4A7C15ull >> 32) & mask;
-  for (; met[at]; at = (at + 1) & mask)
-    if (met[at] == value) return false;
-  met[at] = value;
-  return true;
+// The number of the first step that fails, or that of all steps, or -1 with an exception set.
+Py_ssize_t run(const Program& program, PyObject* const* roots, Values& values, uint8_t* moves) {
+  Objects met(program.distinct);
+  for (size_t at = 0; at < values.size(); ++at) {
+    const Step& step = program.steps[at];
+    PyObject*& value = values[at];
+    __builtin_prefetch(program.hints[at + kStepsAhead], 1);
+    if (!value && !(value = fetched(program, step, step.parent < 0 ? nullptr : values[step.parent], roots))) return -1;
+    const bool fits = (!step.kind || reinterpret_cast<PyObject*>(Py_TYPE(value)) == step.kind) &&
+                      (!step.is_distinct || (met.add(value) && !program.known.has(value)));
+    if (const int passed = fits ? passes(program, step, value, values) : 0; passed <= 0) return passed ? -1 : at;
+    if (program.hints[at] == value) continue;
+    program.hints[at] = value;
+    if (moves && moves[at] < UINT8_MAX) ++moves[at];
+  }
+  return values.size();
+}
+
+PyObject* wanted(const Program& program, const Values& values) {
+  const size_t size = program.wanted.size();
+  PyObject* found = PyList_New(size);
+  for (size_t at = 0; found && at < size; ++at) PyList_SetItem(found, at, Py_NewRef(values[program.wanted[at]]));
+  return found;
 }
 
 // match(function, args, kwargs)
-PyObject* match(PyObject* self, PyObject* const* roots, Py_ssize_t count) {
-  const Program* program = reinterpret_cast<Guards*>(self)->program;
-  if (count != 3 || !program) return PyErr_Format(PyExc_TypeError, "match takes a function, a tuple and a dict");
-  Values values(program->steps.size());
-  std::vector<PyObject*> met(program->table_size);
-  for (size_t at = 0; at < values.size(); ++at) {
-    const Step& step = program->steps[at];
-    PyObject*& value = values[at];
-    __builtin_prefetch(program->hints[at + kStepsAhead], 1);
-    if (!value && !(value = fetched(*program, step, step.parent < 0 ? nullptr : values[step.parent], roots))) return nullptr;
-    const bool fits = !step.kind || (reinterpret_cast<PyObject*>(Py_TYPE(value)) == step.kind && is_new(met, value));
-    if (const int passed = fits ? passes(*program, step, value, values) : 0; passed <= 0)
-      return passed ? nullptr : PyLong_FromSize_t(at);
-    program->hints[at] = value;
+PyObject* match(PyObject* object, PyObject* const* roots, Py_ssize_t count) {
+  const auto* self = reinterpret_cast<Guards*>(object);
+  if (count != 3 || !self->program) return PyErr_Format(PyExc_TypeError, "match takes a function, a tuple and a dict");
+  const std::shared_ptr<const Program> shortcut = self->shortcuts->take();
+  if (shortcut) {
+    Values values(shortcut->steps.size());
+    const Py_ssize_t passed = run(*shortcut, roots, values, nullptr);
+    if (passed < 0) return nullptr;
+    if (size_t(passed) == values.size() && holds(*shortcut)) return wanted(*shortcut, values);
   }
-  const size_t size = program->wanted.size();
-  PyObject* found = PyList_New(size);
-  for (size_t at = 0; found && at < size; ++at) PyList_SetItem(found, at, Py_NewRef(values[program->wanted[at]]));
-  return found;
+  const uint64_t began = dict_watcher::now();
+  Values values(self->program->steps.size());
+  const Py_ssize_t passed = run(*self->program, roots, values, self->shortcuts->moves());
+  if (size_t(passed) != values.size()) return passed < 0 ? nullptr : PyLong_FromSsize_t(passed);
+  if (shortcut) self->shortcuts->give_up();
+  self->shortcuts->learn(*self->program, values, began);
+  return wanted(*self->program, values);
+}
+
+PyObject* steps_to_run(PyObject* object, PyObject*) {
+  const auto* self = reinterpret_cast<Guards*>(object);
+  const Program* shortcut = self->program ? self->shortcuts->current() : nullptr;
+  return PyLong_FromSize_t(self->program ? (shortcut ? shortcut : self->program)->steps.size() : 0);
 }
 
 void note_keys(Program& program, Step& step) {
@@ -186,6 +170,19 @@ void note_item(Program& program, const Step& step) {
   if (dict.fetch == kFixed || (dict.test != kKeys && dict.test != kNames) || dict.size > kMostKeysSearched) return;
   for (int at = dict.entries; at < dict.entries + dict.size; ++at)
     if (program.entries[at].key == step.key) program.entries[at].step = program.steps.size();
+}
+
+// These descriptors call the process's audit hooks, and filelock, which PyTorch needs, adds one in Python.
+void note_function_field(Step& step) {
+  static const struct {
+    const char* name;
+    decltype(Step::of_function) get;
+  } fields[] = {{"function.__code__", beyond_stable_abi<PyObject*(PyObject*)>("PyFunction_GetCode")},
+                {"function.__defaults__", beyond_stable_abi<PyObject*(PyObject*)>("PyFunction_GetDefaults")},
+                {"function.__kwdefaults__", beyond_stable_abi<PyObject*(PyObject*)>("PyFunction_GetKwDefaults")}};
+  const Reference name(PyObject_GetAttr(step.key, NAME("__qualname__")));
+  for (const auto& field : fields)
+    if (name && field.get && !PyUnicode_CompareWithASCIIString(name.get(), field.name)) step.fetch = kOfFunction, step.of_function = field.get;
 }
 
 // The `__get__` of a field that is written in C is called without its wrapper, which keeps the descriptor alive.
@@ -205,7 +202,6 @@ PyObject* make(PyTypeObject* type, PyObject* arguments, PyObject*) {
                         &program->missing, &program->same))
     return nullptr;
   Reference steps(PyList_AsTuple(listed));
-  size_t objects = 0;
   for (Py_ssize_t at = 0; steps && at < PyTuple_Size(steps.get()); ++at) {
     Step step{};
     if (!PyArg_ParseTuple(PyTuple_GetItem(steps.get(), at), "biOObO", &step.fetch, &step.parent, &step.key, &step.kind, &step.test,
@@ -216,17 +212,19 @@ PyObject* make(PyTypeObject* type, PyObject* arguments, PyObject*) {
     if (step.test == kAlias || step.test == kLength) step.size = number(step.expected);
     if (step.test == kKeys || step.test == kNames) note_keys(*program, step);
     if (step.fetch == kCall) note_call(step);
+    if (step.fetch == kDescriptor) note_function_field(step);
     if (step.fetch == kItem) note_item(*program, step);
-    objects += step.kind != nullptr;
+    program->distinct += step.is_distinct = step.kind;
     program->steps.push_back(step);
   }
   program->hints.resize(program->steps.size() + kStepsAhead);
-  while (program->table_size < 2 * objects) program->table_size *= 2;
   for (Py_ssize_t at = 0; at < PyList_Size(wanted); ++at) program->wanted.push_back(number(PyList_GetItem(wanted, at)));
   if (PyErr_Occurred()) return nullptr;
   Reference owned(PyTuple_Pack(2, steps.get(), arguments));
   auto* self = reinterpret_cast<Guards*>(owned ? PyType_GenericAlloc(type, 0) : nullptr);
-  if (self) self->owned = owned.release(), self->program = program.release();
+  if (!self) return nullptr;
+  self->shortcuts = new Shortcuts(program->steps.size());
+  self->owned = owned.release(), self->program = program.release();
   return reinterpret_cast<PyObject*>(self);
 }
 
@@ -239,7 +237,8 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
 int clear(PyObject* object) {
   auto* self = reinterpret_cast<Guards*>(object);
   delete self->program;
-  self->program = nullptr;
+  delete self->shortcuts;
+  self->program = nullptr, self->shortcuts = nullptr;
   Py_CLEAR(self->owned);
   return 0;
 }
@@ -259,6 +258,7 @@ PyObject* make_guards_type() {
   static PyMethodDef methods[] = {
       {"match", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(match)), METH_FASTCALL,
        "The wanted steps' values, or the number of the first step that fails."},
+      {"steps_to_run", steps_to_run, METH_NOARGS, "How many steps a match needs while nothing changes."},
       {},
   };
   static PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(make)},

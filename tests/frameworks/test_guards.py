@@ -302,6 +302,16 @@ def test_a_change_is_seen_and_the_old_value_finds_its_graph(name):
     assert step.captures == captures, step
 
 
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_is_seen_after_many_hits(name):
+    function, change = CHANGES[name]()
+    change(2.0)
+    calls(step := hg.graphed(function), 40)
+    change(3.0)
+    torch.testing.assert_close(step(x := randn()), x * 3.0)
+    assert step.hits == 37
+
+
 def test_a_miss_says_what_changed():
     model = network()
     model.config = Box(use_cache=True)

@@ -90,7 +90,7 @@ class Machine(RuleBasedStateMachine):
     @rule(
         change=st.sampled_from(CHANGES),
         value=st.sampled_from([0.5, 1.0, 2.0]),
-        count=st.integers(0, 5),
+        count=st.sampled_from([0, 1, 2, 3, 4, 5, 16]),  # guards take a shortcut after a dozen
         grad=st.booleans(),
     )
     def change_and_call(self, change, value, count, grad):

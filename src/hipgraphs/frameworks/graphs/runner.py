@@ -95,7 +95,7 @@ class Runner:
     def _fits(self, addresses: list[int]) -> bool:
         if self._written:
             return tuple(addresses) in self._apart
-        return self._pinned(addresses) == self._expected and 0 not in addresses
+        return self._pinned(addresses) == self._expected and all(addresses)
 
     def forget(self) -> None:
         self.replay = self._first = None
