@@ -608,6 +608,27 @@ def test_a_refusal_lasts_only_while_its_cause_does():
     assert step.hits == 3
 
 
+def test_a_refusal_leaves_the_modes_that_pytorch_has_counted():
+    def function(x):
+        count = torch._C._len_torch_dispatch_stack()
+        time.time()
+        for at in range(count):
+            torch._C._get_dispatch_stack_at(at)
+        return x + 1
+
+    assert beside_eager(lambda wrap: calls(wrap(function))).hits == 0
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_fast_path_of_attention_has_a_graph(mode, device):
+    def program(wrap):
+        step = wrap(nn.MultiheadAttention(8, 2, batch_first=True, device=device).eval())
+        with mode():
+            return [step(x, x, x) for x in [randn(2, 4, 8) for _ in range(6)]]
+
+    assert beside_eager(program).hits == 3
+
+
 def test_a_profiler_and_a_tracer_are_given_back():
     def tracer(frame, event, argument):
         return None

@@ -12,7 +12,7 @@ from types import CodeType, MethodType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from hipgraphs.frameworks.guards.known import words
 
@@ -20,7 +20,7 @@ _C = torch._C
 _frames = _C._dynamo.eval_frame
 _Key = _C.DispatchKey
 _version = _C.TensorBase._version.__get__
-_POPPING_ALL = _disable_current_modes.__wrapped__.__code__
+_COUNT_OF_MODES = _C._len_torch_dispatch_stack.__name__
 
 # Tensors and operators.
 TensorBase = _C.TensorBase
@@ -101,8 +101,8 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
         return False
 
     def leave_early(self) -> None:
-        """To print a tensor, PyTorch counts the modes and then pops that many."""
-        if all(frame.f_code is not _POPPING_ALL for frame, _ in traceback.walk_stack(sys._getframe())):
+        """Code that has counted the modes, as that which prints a tensor does, goes on to take that many."""
+        if all(_COUNT_OF_MODES not in frame.f_code.co_names for frame, _ in traceback.walk_stack(sys._getframe())):
             self._leave()
 
     def _leave(self) -> None:
@@ -173,7 +173,7 @@ SAFE_FUNCTIONS = words(
     _is_functional_tensor _is_view _nn_get_generator _pop_torch_function_stack _push_on_torch_function_stack
     _get_function_stack_at _get_torch_function_state unwrap_if_dead is_functorch_wrapped_tensor is_batchedtensor
     peek_interpreter_stack _is_flash_attention_available _group_tensors_by_device_and_dtype _increment_version
-    _get_cpu_capability _xpu_getDeviceCount _is_zerotensor"""
+    _get_cpu_capability _xpu_getDeviceCount _is_zerotensor _get_dispatch_stack_at"""
 )
 SAFE_CLASSES = frozenset(
     {TensorBase, type(torch.Tensor), _C._FunctionBase, _C._InferenceMode, _C.DisableTorchFunctionSubclass}
