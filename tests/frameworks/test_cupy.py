@@ -138,3 +138,15 @@ def test_ordinary_functions_have_graphs(function):
     for n in range(CALLS):
         same(step(ramp(n)), function(ramp(n)))
     assert step.hits == 3, step
+
+
+def test_a_capture_that_fails_names_its_line():
+    def function(x):
+        y = x + 1
+        return y * float(y.sum())
+
+    step = hg.graphed(function)
+    for n in range(CALLS):
+        same(step(ramp(n)), function(ramp(n)))
+    line = function.__code__.co_firstlineno + 2
+    assert f"at test_cupy.py:{line} in function: it could not be captured" in str(step)

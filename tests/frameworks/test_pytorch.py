@@ -376,3 +376,13 @@ def test_random_programs_with_views_writes_and_aliases(first):
                 outcomes.append((function(script, *(own[start : start + 16] for start in starts)), own))
             same(*outcomes)
         assert step.hits == 2 and "other results" not in repr(step), step
+
+
+def test_an_operator_that_waits_unseen_is_named_with_its_line():
+    def function(x):
+        return x.masked_fill(x > 0, x.mean())
+
+    step = hg.graphed(function)
+    for x in [randn(8) for _ in range(CALLS)]:
+        torch.testing.assert_close(step(x), function(x))
+    assert f"aten.masked_fill at test_pytorch.py:{function.__code__.co_firstlineno + 1} in function" in str(step)

@@ -152,18 +152,17 @@ class CuPyArrays(Arrays):
     @contextlib.contextmanager
     def capture(self, program: CallProgram, recording: Recording, pool: Pool) -> Iterator[None]:
         memory = pool.state = pool.state or cupy.cuda.MemoryPool()
-        line = [Origin()]
 
         def allocate(nbytes: int) -> Any:
             """An allocation is an operation of its own, so that it is clear which nodes come after it."""
             pointer = memory.malloc(nbytes)
-            recording.end_op(line[0])
+            recording.end_op(recording.running)
             recording.end_op(allocated=[(pointer.ptr, pointer.ptr + nbytes)] if nbytes else [])
             return pointer
 
         def next_line(origin: Origin) -> None:
-            recording.end_op(line[0])
-            line[0] = origin
+            recording.end_op(recording.running)
+            recording.running = origin
 
         recording.adapter = next_line
         stream = self._capture_stream
@@ -171,7 +170,7 @@ class CuPyArrays(Arrays):
             # Relaxed, so that the pool can grow.
             with stream, cupy.cuda.using_allocator(allocate), recording.capturing(stream.ptr, abi.RELAXED_CAPTURE):
                 yield
-                recording.end_op(line[0])
+                recording.end_op(recording.running)
         finally:
             recording.adapter = None
         recording.kept += [pool, *(node.plan for _, node in cupy.fft.config.get_plan_cache())]  # each has a work area

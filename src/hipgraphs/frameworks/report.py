@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _MOST_NAMES = 6
 _ADVICE = {
     "on the host": "To make it whole, keep the value on the GPU, as torch.where does.",
+    "D2H transfers": "To make it whole, keep the value on the GPU, as cupy.where does.",
+    "H2D transfers": "To make it whole, make that array once, outside the function.",
     "depends on the data": "To make it whole, use a mask or a fixed size.",
     "cannot repeat": "To make it whole, move that out of the function.",
     "cannot be guarded": "To make it whole, use that object outside the function, and pass in what it gives.",

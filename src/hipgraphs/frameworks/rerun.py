@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hipgraphs.frameworks.graphs.capture import Recording
+from hipgraphs.frameworks.graphs.capture import Recording, not_captured
 from hipgraphs.frameworks.guards import steps
 from hipgraphs.frameworks.guards.effects import changes, effects, undo
 from hipgraphs.frameworks.guards.known import Refusal
@@ -86,7 +86,7 @@ class Rerun(CallProgram):
             with following(watch):
                 result = call[0](*call[1], **call[2])
             if watch.refusal or not watch.lines <= self._lines:
-                raise watch.refusal or Refusal("it takes another path in a capture")
+                raise watch.refusal or not_captured("it takes another path in a capture", recording.running)
             outputs = effects(state, result, changes(state))[1]
             if len(outputs) != len(self.outputs):
                 raise Refusal("it gives other results in a capture")

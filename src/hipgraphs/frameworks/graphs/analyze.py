@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from hipgraphs.frameworks.graphs.capture import Operation, Recording
+from hipgraphs.frameworks.graphs.capture import Operation, Recording, not_captured
 from hipgraphs.frameworks.graphs.pool import Pool
 from hipgraphs.frameworks.guards.known import Refusal
 from hipgraphs.frameworks.guards.steps import Roots
@@ -117,7 +117,12 @@ def captured(
     """Runs none of the program's work. The `moving` groups get static copies, and the rest are used in place."""
     staged, inputs = _staged(library, program, arrays, moving)
     with library.capture(program, recording, pool):
-        results = program.run(list(staged), call, recording)
+        try:
+            results = program.run(list(staged), call, recording)
+        except Exception as error:
+            if isinstance(error, (Refusal, *library.out_of_memory)):
+                raise
+            raise not_captured(error, recording.running) from error
     _check_nodes(recording.graph)
     count = len(results) - program.kept
     outputs, views, places = _results(library, program, staged, results[:count])

@@ -20,6 +20,11 @@ from hipgraphs.runtime.devices.device import Device
 _NOWHERE = Origin()
 
 
+def not_captured(cause: object, where: Origin = _NOWHERE) -> Refusal:
+    first_line = str(cause).strip().partition("\n")[0]
+    return Refusal(f"{where}: it could not be captured: {first_line}".removeprefix(": "))
+
+
 @attrs.define(eq=False)
 class Operation:
     """Unless it is `known`, its nodes may touch more than `accesses`. They also write all that it `allocated`."""
@@ -54,6 +59,8 @@ class Recording:
         """Says whether a library has freed something that the graph uses."""
         self.adapter: Any = None
         """The adapter's own notes."""
+        self.running = _NOWHERE
+        """The operator or the line that is being captured, which a failure is blamed on."""
         self._handle = self._nodes = 0
 
     @contextlib.contextmanager

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from hipgraphs.frameworks.graphs.analyze import ProgramCapture, captured, spans_of
-from hipgraphs.frameworks.graphs.capture import Recording
+from hipgraphs.frameworks.graphs.capture import Recording, not_captured
 from hipgraphs.frameworks.graphs.lower import shape_of
 from hipgraphs.frameworks.graphs.pool import Pools
 from hipgraphs.frameworks.graphs.queue import queue_of
@@ -154,7 +154,7 @@ class Runner:
                 failure = Refusal("there was no memory for its graph", passing=True)
             except Exception as error:
                 logger.debug("a capture failed", exc_info=True)
-                failure = Refusal(f"it could not be captured: {str(error).strip().partition(chr(10))[0]}")
+                failure = not_captured(error)
         raise failure  # outside the handlers, whose tracebacks hold the capture's memory
 
     def _build(self, arrays: list[Any], addresses: list[int], call: Roots) -> None:

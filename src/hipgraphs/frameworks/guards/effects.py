@@ -138,9 +138,13 @@ class Effects(NamedTuple):
     """Those of the new arrays."""
     result: Builder
     assignments: list[tuple[int, Setter, Builder]]
+    is_one_array: bool
+    """Whether the call only returns a new array, as most do."""
 
     def apply(self, objects: list[Any], arrays: list[Any]) -> Any:
         """Gives the result."""
+        if self.is_one_array:
+            return arrays[0]
         values = dict(enumerate(arrays, MAX_STEPS))
         if objects:
             values.update(zip(self.objects, objects, strict=True))
@@ -154,7 +158,8 @@ def effects(state: State, result: Any, made: list[Assignment]) -> tuple[Effects,
     template = _Template(state)
     build = template.builder(result, "result")
     assignments = [(template.old(c.owner), c.set, template.builder(c.after, c.name)) for c in made]
-    return Effects(list(template.objects), template.names, build, assignments), template.arrays
+    is_one_array = not made and bool(template.arrays) and template.arrays[0] is result
+    return Effects(list(template.objects), template.names, build, assignments, is_one_array), template.arrays
 
 
 class _Template:

@@ -29,6 +29,7 @@ class Observer:
         self._recording, self._device, self._allocations, self.traffic = recording, device, allocations, traffic
 
     def run(self, op: TracedOp, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        self._recording.running = op.origin
         launches = not op.operator.only_allocates and any(0 not in form[0] for _, _, form in op.made)
         if self._allocations is None:
             result = op.function(*args, **kwargs)
