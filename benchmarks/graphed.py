@@ -27,6 +27,7 @@ WHOLE_MODELS = [*list(MODELS)[:7], *PLAIN]
 BRANCHING = ("GoogLeNet", "Inception v3", "NASNet-A")
 CASES = {**{name: (MODELS | PLAIN)[name] for name in WHOLE_MODELS}, **MODELS, TINY: lambda: (torch.sin, normal((256,)))}
 _INPUTS, _ROUNDS, _SECONDS, _LEAST_CALLS, _FIRST_CALLS = 4, 5, 0.015, 3, 300
+_FIRST_STEPS, _RUN = 8, 24
 
 
 def whole_calls(function, inputs, host_only):
@@ -192,29 +193,29 @@ def measure_program(name, compiled, barrier, turn, results):
         rivals = make(compiled)
         reference = rivals.pop("reference")
         torch.manual_seed(1)
-        expected = [reference() for _ in range(min(count, 300 if "never" in name else 8))][:8]
+        expected = [reference() for _ in range(min(count, 300 if "never" in name else _FIRST_STEPS))]
+        del expected[_FIRST_STEPS:]
         if PEER in rivals:
             with compiling(name, compiled):
                 rival = rivals.pop(PEER)
                 found[PEER, "start"], rivals[PEER] = timed(repeated, rival, 1 if count < 10 else 3)[0], rival
     with phase(name, barrier), turn:
         set_up()
-        for rival, step in rivals.items():
-            torch.manual_seed(1)
-            if count < 10:  # requests: the first, and the slowest after it
-                times, given = zip(*(timed(step) for _ in range(count if rival != EAGER else 2)), strict=True)
-                start, found[rival], total = times[0], (max if rival == GRAPHED else min)(times[1:]) * 1e6, sum(times)
-                print(f"{name}, {rival}: {[round(seconds * 1e3) for seconds in times]} ms", flush=True)
-            else:
-                start, given = timed(lambda step=step: [step() for _ in range(8)])
-                sixths = [timed(repeated, step, (count - 8) // 6)[0] for _ in range(6)]
-                found[rival], total = statistics.median(sixths[1:]) / ((count - 8) // 6) * 1e6, start + sum(sixths)
-            found.setdefault((rival, "start"), start)
-            found[rival, "total"] = total / (len(given) if count < 10 else count)
-            if rival == GRAPHED:
-                print(f"{name}: {report_of(step.model)}", flush=True)
-                torch.testing.assert_close(list(given), expected, rtol=2e-2, atol=2e-2)
-        print(f"{name}: {found}", flush=True)
+        first, run = (1, 1) if count < 10 else (_FIRST_STEPS, _RUN)  # a request is a run of its own
+        times, given = {rival: [] for rival in rivals}, []
+        for steps in [first] + [run] * ((count - first) // run):
+            for rival, step in rivals.items():  # in turns, since the host's speed drifts
+                torch.manual_seed(1)
+                seconds, made = timed(lambda step=step, steps=steps: [step() for _ in range(steps)])
+                times[rival].append(seconds)
+                given += made * (rival == GRAPHED)
+        for rival, seconds in times.items():
+            found.setdefault((rival, "start"), seconds[0])
+            typical = statistics.median if run > 1 else max if rival == GRAPHED else min
+            found[rival], found[rival, "total"] = typical(seconds[1:]) / run * 1e6, sum(seconds)
+            print(f"{name}, {rival}: {[round(each * 1e3) for each in seconds]} ms", flush=True)
+        print(f"{name}: {report_of(rivals[GRAPHED].model)}\n{name}: {found}", flush=True)
+        torch.testing.assert_close(given[: len(expected)], expected, rtol=2e-2, atol=2e-2)
     barrier.wait()
     results.put((name, found))
 
