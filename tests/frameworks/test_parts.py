@@ -8,7 +8,7 @@ import pytest
 
 import hipgraphs as hg
 from hipgraphs.frameworks import cache
-from tests.frameworks.programs import beside_eager, calls, network, nn, randn, torch
+from tests.frameworks.programs import Box, beside_eager, calls, network, nn, randn, torch
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -95,3 +95,47 @@ def test_shapes_that_take_turns_get_their_graphs():
 def test_without_a_fallback_state_that_keeps_changing_is_an_error():
     with pytest.raises(hg.CaptureError, match=r"model.log was a list of 1"):
         calls(hg.graphed(Block(BETWEEN["log was"]), fallback=False), 12)
+
+
+class Layers(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layers = nn.ModuleList(layer(number) for number in range(6))
+
+    def forward(self, x, state):
+        for layer in self.layers:
+            x = layer(x, state)
+        return x * (x.sum().item() * 0 + 1)
+
+
+class Remembering(nn.Module):
+    def __init__(self, number):
+        super().__init__()
+        self.number, self.gain, self.inner = number, 1.0, network()
+
+    def forward(self, x, state):
+        if state is not None:
+            state.past[self.number] = torch.cat([state.past[self.number], x])
+            x = state.past[self.number].mean(0) + x
+        return self.inner(x) * self.gain
+
+
+def test_one_layer_is_recorded_to_learn_that_all_have_a_growing_cache(monkeypatch):
+    recorded, record = [], cache.record
+    monkeypatch.setattr(cache, "record", lambda *given: recorded.append(given[2]) or record(*given))
+
+    def program(wrap):
+        step, state = wrap(Layers(Remembering)), Box(past=[randn() for _ in range(6)])
+        return [step(randn(), state) for _ in range(24)]
+
+    step = beside_eager(program)
+    assert [name for name in recorded if name[-1].isdigit()] == ["model.layers.0"]
+    assert len(step.variants) == 6 and all(variant.hits > 8 for variant in step.variants)
+
+
+def test_a_layer_whose_own_state_changes_costs_the_others_no_graph():
+    def program(wrap):
+        step = wrap(Layers(Remembering))
+        return [setattr(step.layers[0], "gain", 1 + n / 99) or step(randn(), None) for n in range(24)]
+
+    assert "model.layers.1, and 4 like it\n  graph for" in str(beside_eager(program))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -25,7 +26,7 @@ _MAX_SIGHTINGS = 1024
 _AT_ONCE, _SOON_FOR_STATE, _SOON, _OFTEN = 2, 8, 32, 3
 """A call repeats if it comes again within so many calls, or so many times in all."""
 _NEW_IN_A_ROW, _NEW_IN_A_ROW_TO_RAISE = 3, 8
-_MAX_UNUSED, _PATIENCE = 8, 12
+_MAX_UNUSED, _PATIENCE, _MOST_WAITS = 8, 12, 64
 # Credit is counted in eager calls. It bounds what is spent on records and graphs that never pay.
 _CREDIT, _MAX_CREDIT, _OVERDRAFT = 24.0, 300.0, -1000.0
 _RECORD, _BUILD, _HIT, _PYTHON = -8.0, -4.0, 1.0, 0.02
@@ -49,6 +50,8 @@ class Shared:
     parts_of: Callable[[Cache], Any]
     """Gives what runs a call's Python with its modules graphed."""
     pools: Pools = attrs.field(factory=Pools)
+    first_parts: weakref.WeakValueDictionary[Hashable, Cache] = attrs.field(factory=weakref.WeakValueDictionary)
+    """For each class of module and signature, the part that was recorded first."""
     calls: int = 0
     replays: int = 0
     builds: int = 0
@@ -101,6 +104,7 @@ class Cache:
         self._sightings: dict[Hashable, tuple[int, int]] = {}
         self._credit, self._new_in_a_row, self._unused_in_a_row = _CREDIT, 0, 0
         self._changes_in_a_row = 0
+        self._latest_miss: Miss | None = None
         self._parameters: list[str] | None = None
         self._notes: set[str] = set()
         self._last_key: tuple[Hashable, ...] = ()
@@ -133,7 +137,7 @@ class Cache:
             if entry is not failed and (found := entry.find(call)) is not None:
                 self._last, self._previous = entry if entry is self._previous else None, entry
                 return self.replay(entry, found, call, region)
-        miss = entries[0].miss(call) if entries else None
+        miss = self._latest_miss = entries[0].miss(call) if entries else None
         self._changes_in_a_row += miss is not None and self.shared.options.fallback
         why = self._new_argument(key, call) if miss is None else str(miss)
         return self._miss(key, miss and miss.state, why, call, region)
@@ -207,7 +211,10 @@ class Cache:
         self._sightings[sighting] = now, count + 1
         if len(self._sightings) > _MAX_SIGHTINGS:
             self._sightings.pop(next(iter(self._sightings)), None)
-        if count and self._is_worth_a_record(now - last, count, state) and one_at_a_time.acquire(blocking=False):
+        is_due = count > 0 and self._is_worth_a_record(now - last, count, state)
+        if is_due and self.is_part and count < _MOST_WAITS and (first := self._awaited(key, call)):
+            is_due, why = False, first._latest_miss and str(first._latest_miss)
+        if is_due and one_at_a_time.acquire(blocking=False):
             try:
                 with region.recording(self) if region else contextlib.nullcontext():
                     result, made = record(self.shared.library, call, self.name, self._names(call), self._notes)
@@ -232,6 +239,15 @@ class Cache:
         if count >= _OFTEN and len(self._sightings) <= self.shared.options.max_graphs:
             return self._credit > _OVERDRAFT
         return (distance <= _SOON or count >= _OFTEN**2) and self._credit > 0
+
+    def _awaited(self, key: Hashable, call: Roots) -> Cache | None:
+        """A like layer whose record is still to be tried, or has failed for something that layers share, as a cache."""
+        first = self.shared.first_parts.setdefault((id(type(call[0].__self__)), key), self)
+        entries, miss = first.entries.get(key), first._latest_miss
+        if first is self or not entries or any(entry.runner or entry.refusal for entry in entries):
+            return None
+        is_in_doubt = not miss.name.startswith(first.name) if miss else self.shared.calls - entries[0].used < _AT_ONCE
+        return first if is_in_doubt else None
 
     def _keep(self, made: Record, key: Hashable, why: str | None) -> None:
         self._credit = min(self._credit, _MAX_CREDIT) + _RECORD
