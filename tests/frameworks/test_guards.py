@@ -619,6 +619,33 @@ def test_a_refusal_leaves_the_modes_that_pytorch_has_counted():
     assert beside_eager(lambda wrap: calls(wrap(function))).hits == 0
 
 
+@pytest.mark.parametrize("read", [lambda x: x.sum().item(), torch.nonzero, str, lambda x: time.time()])
+def test_the_rest_of_a_refused_call_runs_under_no_mode(read):
+    def function(x):
+        read(x)
+        return x + 1, modes()
+
+    def modes():
+        return torch._C._len_torch_dispatch_stack()
+
+    assert beside_eager(lambda wrap: calls(wrap(function))).hits == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_call_that_traces_for_torchscript():
+    beside_eager(lambda wrap: calls(wrap(lambda x: torch.jit.trace(lambda y: y * 2, x)(x))))
+
+
+def test_the_annotations_of_a_class_are_guarded():
+    def program(wrap):
+        kind = type("Fields", (), {"__annotations__": {"a": int}})
+        step = wrap(lambda x: x * len(kind.__annotations__))
+        before, kind.__annotations__["b"] = calls(step), int
+        return before, calls(step)
+
+    assert beside_eager(program).hits == 6
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_the_fast_path_of_attention_has_a_graph(mode, device):
     def program(wrap):

@@ -46,7 +46,7 @@ _ATOM, _OBJECT, _BY_IDENTITY = Role.ATOM, Role.OBJECT, (Role.CONSTANT, Role.CLAS
 _new = tuple.__new__
 """A model has thousands of steps, and this makes one in a third of the time."""
 _DESCRIPTORS = {staticmethod: ("__func__",), classmethod: ("__func__",), property: ("fget", "fset", "fdel")}
-_DECLARATIONS = ("__dataclass_fields__", "__dataclass_params__", "__annotations__", "__orig_bases__", "__parameters__")
+_DECLARATIONS = ("__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__")
 """These are made with their class, and are large."""
 _ALWAYS = ("keys", "dtype", "_graphed", "_graphed_function")
 """`dict` and NumPy look the first two up from C. The others lead through a graphed function to the user's."""

@@ -62,7 +62,8 @@ class Watch:
         """Some code, and what is given its next frame. That returns what is to be given the frame's result."""
         self.early_code: list[CodeType] | None = None
         """If set, code may be reached after it has run. A compiler's guards call it before they say what they read."""
-        self.on_refusal: Callable[[], object] = lambda: None
+        self.withdraw: Callable[[], bool] = lambda: True
+        """Takes a library's own hooks out of a refused call. It is tried at each call and return, until it is true."""
         self.on_program_line: Callable[[Origin], object] | None = None
         """Called before each line of the program, each time that it runs."""
         self._known, self._thread = state.known, _thread_state()
@@ -90,7 +91,7 @@ class Watch:
         """The code that the interpreter calls."""
         constants = (*Watch._meet.__code__.co_consts, *Watch._until_return.__code__.co_consts)
         inner = (constant for constant in constants if type(constant) is CodeType)
-        return [Watch._on_call, Watch._on_builtin, *inner]
+        return [Watch._on_call, Watch._on_builtin, Watch._withdraw_later, *inner]
 
     def unwatched(self, function: Callable[..., Any], *args: Any) -> Any:
         """Runs our own code at full speed."""
@@ -118,12 +119,16 @@ class Watch:
         if self.refusal is None:
             self.refusal = Refusal(why, passing=passing) if isinstance(why, str) else why.with_traceback(None)
             self.where = origin_of(operator)
-            self.on_refusal()
+            is_withdrawn = self.withdraw()
             if sys.gettrace() == self._on_call:
-                sys.setprofile(None)
+                sys.setprofile(None if is_withdrawn else self._withdraw_later)
                 sys.settrace(None)
         if self.strict:
             raise Refusal(str(self.refusal))
+
+    def _withdraw_later(self, frame: FrameType, event: str, argument: Any) -> None:
+        if self.withdraw():
+            sys.setprofile(None)
 
     def attempt(self, action: Callable[..., Any], *args: Any, operator: str | None = None) -> Any:
         """What we do not understand must cost the call its graph, and not its result."""

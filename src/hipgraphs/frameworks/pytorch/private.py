@@ -100,18 +100,27 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
         """That would import the compiler, which takes seconds. `hide_from_compiler` does the same."""
         return False
 
-    def leave_early(self) -> None:
-        """Code that has counted the modes, as that which prints a tensor does, goes on to take that many."""
-        if all(_COUNT_OF_MODES not in frame.f_code.co_names for frame, _ in traceback.walk_stack(sys._getframe())):
-            self._leave()
+    def leave_early(self) -> bool:
+        """Whether it could. Some code fails under any mode, as TorchScript's may.
 
-    def _leave(self) -> None:
-        if _C._len_torch_dispatch_stack() and _C._get_dispatch_stack_at(_C._len_torch_dispatch_stack() - 1) is self:
-            _C._pop_torch_dispatch_stack(None)
+        Code that has counted the modes goes on to take that many, and PyTorch puts a mode back after each operator.
+        """
+        codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        if not self._is_on_top() or any(_COUNT_OF_MODES in c.co_names or c is self._dispatch_code for c in codes):
+            return False
+        _C._pop_torch_dispatch_stack(None)
+        return True
+
+    @property
+    def _dispatch_code(self) -> CodeType:
+        return type(self).__torch_dispatch__.__code__  # type: ignore[no-any-return]
+
+    def _is_on_top(self) -> bool:
+        return bool(count := _C._len_torch_dispatch_stack()) and _C._get_dispatch_stack_at(count - 1) is self
 
     def __exit__(self, *failure: object) -> None:
-        self._leave()
-        _C._push_on_torch_dispatch_stack(self)
+        if not self._is_on_top():
+            _C._push_on_torch_dispatch_stack(self)
         super().__exit__(*failure)
 
 

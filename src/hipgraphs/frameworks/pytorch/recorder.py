@@ -33,7 +33,7 @@ class PyTorchRecorder(Recorder):
         self._tracer, self._thread = Tracer(watch, self._device), threading.get_ident()
         self._backward = BackwardRecorder(self._tracer)
         self._asked = False
-        watch.on_refusal = self._tracer.mode.leave_early
+        watch.withdraw = self._tracer.mode.leave_early
         self.state.on_array.append(self._tracer.add_input)
         self._getters = {"settings": private.SETTINGS, "autocast": autocast_modes()}
         self._before = {name: get() for getters in self._getters.values() for name, get in getters.items()}
@@ -131,7 +131,7 @@ class PyTorchRecorder(Recorder):
         self.state.check_readings()
 
     def release(self) -> None:
-        self.watch.on_refusal = self.watch.on_accepted = bool
+        self.watch.withdraw = self.watch.on_accepted = bool
         self.watch.awaited = None
         self._tracer.__dict__.clear()
         self._backward.__dict__.clear()
