@@ -628,7 +628,7 @@ def test_the_rest_of_a_refused_call_runs_under_no_mode(read):
     def modes():
         return torch._C._len_torch_dispatch_stack()
 
-    assert beside_eager(lambda wrap: calls(wrap(function))).hits == 0
+    assert beside_eager(lambda wrap: (calls(wrap(function)), torch._C._len_torch_dispatch_stack())).hits == 0
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import gc
 import signal
 import threading
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
 from typing import Any, Self
 
 from hipgraphs.frameworks.guards.known import PACKAGE
@@ -60,6 +60,13 @@ class Uninterrupted:
             self._pending.append(number)
         else:
             self._handlers[number](number, frame)
+
+
+def code_in_call(frame: FrameType | None) -> Iterator[CodeType]:
+    """That of this frame and its callers, as far as the user's function that a section has called."""
+    while frame is not None and frame.f_code is not Uninterrupted.call.__code__:
+        yield frame.f_code
+        frame = frame.f_back
 
 
 def _is_in_callback(frame: FrameType | None) -> bool:

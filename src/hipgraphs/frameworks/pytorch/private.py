@@ -6,7 +6,6 @@ import contextlib
 import functools
 import re
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType, MethodType
 from typing import Any
@@ -15,6 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from hipgraphs.frameworks.guards.known import words
+from hipgraphs.frameworks.interrupts import code_in_call
 
 _C = torch._C
 _frames = _C._dynamo.eval_frame
@@ -105,15 +105,13 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
 
         Code that has counted the modes goes on to take that many, and PyTorch puts a mode back after each operator.
         """
-        codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(1)))
-        if not self._is_on_top() or any(_COUNT_OF_MODES in c.co_names or c is self._dispatch_code for c in codes):
+        own = type(self).__torch_dispatch__.__code__
+        if not self._is_on_top() or any(
+            code is own or _COUNT_OF_MODES in code.co_names for code in code_in_call(sys._getframe(1))
+        ):
             return False
         _C._pop_torch_dispatch_stack(None)
         return True
-
-    @property
-    def _dispatch_code(self) -> CodeType:
-        return type(self).__torch_dispatch__.__code__  # type: ignore[no-any-return]
 
     def _is_on_top(self) -> bool:
         return bool(count := _C._len_torch_dispatch_stack()) and _C._get_dispatch_stack_at(count - 1) is self
