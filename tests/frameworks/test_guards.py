@@ -14,6 +14,7 @@ import logging
 import math
 import os
 import random
+import subprocess
 import sys
 import threading
 import time
@@ -629,6 +630,18 @@ def test_the_rest_of_a_refused_call_runs_under_no_mode(read):
         return torch._C._len_torch_dispatch_stack()
 
     assert beside_eager(lambda wrap: (calls(wrap(function)), torch._C._len_torch_dispatch_stack())).hits == 0
+
+
+def test_a_refusal_in_the_middle_of_a_composite_operator(device):
+    """PyTorch runs Python there only the first time that a process meets an operator under a mode."""
+    script = f"""if 1:
+        import torch, hipgraphs as hg
+        x, labels = torch.eye(4, device="{device}"), torch.ones(1, 2, dtype=torch.long, device="{device}")
+        for function in (torch.linalg.inv, lambda x: torch.nn.functional.ctc_loss(x[:, None], labels, (4,), (2,))):
+            step = hg.graphed(function)
+            assert all(torch.equal(step(x), function(x)) for _ in range(4))
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import logging
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -63,7 +64,7 @@ class Watch:
         self.early_code: list[CodeType] | None = None
         """If set, code may be reached after it has run. A compiler's guards call it before they say what they read."""
         self.withdraw: Callable[[], bool] = lambda: True
-        """Takes a library's own hooks out of a refused call. It is tried at each call and return, until it is true."""
+        """Takes a library's own hooks out of a refused call. It is tried again until it gives true."""
         self.on_program_line: Callable[[Origin], object] | None = None
         """Called before each line of the program, each time that it runs."""
         self._known, self._thread = state.known, _thread_state()
@@ -121,13 +122,14 @@ class Watch:
             self.where = origin_of(operator)
             is_withdrawn = self.withdraw()
             if sys.gettrace() == self._on_call:
-                sys.setprofile(None if is_withdrawn else self._withdraw_later)
+                sys.setprofile(None if is_withdrawn else functools.partial(self._withdraw_later, _callers()))
                 sys.settrace(None)
         if self.strict:
             raise Refusal(str(self.refusal))
 
-    def _withdraw_later(self, frame: FrameType, event: str, argument: Any) -> None:
-        if self.withdraw():
+    def _withdraw_later(self, callers: set[FrameType], frame: FrameType, event: str, argument: Any) -> None:
+        """A newer frame may have been called from the middle of an operator, which counts on the hooks."""
+        if frame in callers and self.withdraw():
             sys.setprofile(None)
 
     def attempt(self, action: Callable[..., Any], *args: Any, operator: str | None = None) -> Any:
@@ -312,6 +314,11 @@ def profiling(function: Tracer) -> Iterator[None]:
         sys.setprofile(before if callable(before) else None)
         if hasattr(before, "enable"):  # cProfile's function is written in C, and only it can set that again
             before.enable()
+
+
+def _callers() -> set[FrameType]:
+    """Those of the function that asks. Its own frame would hold the set, and so itself."""
+    return {frame for frame, _ in traceback.walk_stack(sys._getframe(2))}
 
 
 def origin_of(operator: str | None = None) -> Origin:
