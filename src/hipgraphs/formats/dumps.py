@@ -17,9 +17,10 @@ from hipgraphs.formats.dump_nodes import NodeReader
 from hipgraphs.formats.dump_syntax import Cluster, clusters_of, is_from_hip
 from hipgraphs.formats.json_text import within
 from hipgraphs.formats.limits import check_expansion, check_nesting
+from hipgraphs.graph.bulk import grouped
 from hipgraphs.graph.nodes import Child, Conditional
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.snapshot import Snapshot, assemble, grouped
+from hipgraphs.graph.snapshot import Snapshot, assemble
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer
 

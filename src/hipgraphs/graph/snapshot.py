@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, repeat
@@ -14,6 +13,7 @@ import attrs
 from hipgraphs import hooks
 from hipgraphs.errors import ArgumentError, GraphError
 from hipgraphs.extension import native
+from hipgraphs.graph.bulk import grouped
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.origin import Origin
 from hipgraphs.graph.params import Param, value_of
@@ -35,7 +35,6 @@ EDGE_KINDS = {
     "launch-completion": (0, 2),
 }
 """CUDA's (dependency type, from-port) for each kind of edge."""
-_Result = TypeVar("_Result")
 # Each limit is far above what a driver can instantiate in useful time.
 MAX_NODES = 4_000_000
 """Nodes in a graph, counting those of its child graphs once for each use."""
@@ -380,13 +379,6 @@ class _Substitution:
         return self.replace(item)
 
 
-def grouped(count: int, keys: Any, values: Any) -> list[list[int]]:
-    groups: list[list[int]] = uncollected(lambda: [[] for _ in range(count)])
-    for key, value in zip(keys, values, strict=True):
-        groups[key].append(value)
-    return groups
-
-
 def snapshot_of(graph: Any, what: str = "graph") -> Snapshot:
     """The present state of a graph, or of an executable. Another library's graph is imported."""
     if not hasattr(graph, "snapshot") and _is_foreign_graph(graph):
@@ -475,14 +467,3 @@ def assemble(
     if exit_order is not None and sorted(exit_order) != sorted(set(range(len(ops))).difference(snapshot.sources)):
         raise GraphError("the exit order does not list the graph's exits")
     return snapshot
-
-
-def uncollected(work: Callable[[], _Result]) -> _Result:
-    """For work that makes many objects and no cycles, during which the collector would search the heap in vain."""
-    if not gc.isenabled():
-        return work()
-    try:
-        gc.disable()
-        return work()
-    finally:
-        gc.enable()

@@ -8,8 +8,9 @@ from typing import Any
 import attrs
 
 from hipgraphs.checks import as_int
+from hipgraphs.graph.bulk import uncollected
 from hipgraphs.graph.op import allocations_of
-from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Path, Snapshot, snapshot_of, uncollected
+from hipgraphs.graph.snapshot import EDGE_KINDS, Node, Path, Snapshot, snapshot_of
 from hipgraphs.graph.validation.aliasing import unordered_pairs
 from hipgraphs.memory.allocation import Allocation
 from hipgraphs.memory.buffer import Buffer, all_bytes

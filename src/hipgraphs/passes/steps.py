@@ -10,9 +10,10 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from hipgraphs.graph.bulk import grouped
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.origin import Origin
-from hipgraphs.graph.snapshot import Snapshot, assemble, grouped
+from hipgraphs.graph.snapshot import Snapshot, assemble
 from hipgraphs.graph.validation.aliasing import turns_of
 
 

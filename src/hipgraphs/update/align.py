@@ -10,10 +10,11 @@ import attrs
 
 from hipgraphs.checks import as_int
 from hipgraphs.errors import GraphError
+from hipgraphs.graph.bulk import uncollected
 from hipgraphs.graph.graph import Graph
 from hipgraphs.graph.nodes import KernelLaunch, Opaque
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.snapshot import Snapshot, comparable, uncollected
+from hipgraphs.graph.snapshot import Snapshot, comparable
 from hipgraphs.update import cuda_rules, hip_rules
 from hipgraphs.update.comparison import Comparison, Profile
 from hipgraphs.update.matching import Hint, grouped_by, match

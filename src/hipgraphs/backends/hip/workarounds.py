@@ -15,9 +15,10 @@ import attrs
 
 from hipgraphs.backends.host_memory import run_memcpy
 from hipgraphs.errors import DeviceError
+from hipgraphs.graph.bulk import grouped
 from hipgraphs.graph.nodes import Child, Empty, EventRecord, HostCall, KernelLaunch, Memcpy, Memset
 from hipgraphs.graph.op import Op
-from hipgraphs.graph.snapshot import Node, Path, Snapshot, grouped
+from hipgraphs.graph.snapshot import Node, Path, Snapshot
 from hipgraphs.kernels.kernel import Kernel
 from hipgraphs.kernels.spinning import why_it_may_spin
 

@@ -9,11 +9,12 @@ from itertools import chain
 import attrs
 
 from hipgraphs.errors import GraphError
+from hipgraphs.graph.bulk import grouped
 from hipgraphs.graph.inference.conflicts import missing_edges
 from hipgraphs.graph.inference.early import awaits_end
 from hipgraphs.graph.op import Op
 from hipgraphs.graph.params import value_of
-from hipgraphs.graph.snapshot import Path, Snapshot, grouped
+from hipgraphs.graph.snapshot import Path, Snapshot
 from hipgraphs.graph.validation.lifetimes import Precedence
 from hipgraphs.memory.buffer import Buffer
 from hipgraphs.memory.ranges import Access, Ranges, Span, conflict

@@ -8,11 +8,12 @@ from operator import lt
 
 import attrs
 
+from hipgraphs.graph.bulk import grouped
 from hipgraphs.graph.inference.ancestry import Ancestry
 from hipgraphs.graph.inference.early import awaits_end
 from hipgraphs.graph.nodes import Alloc, Free
 from hipgraphs.graph.op import Op, allocations_of
-from hipgraphs.graph.snapshot import Snapshot, grouped
+from hipgraphs.graph.snapshot import Snapshot
 from hipgraphs.memory.allocation import Allocation
 
 
